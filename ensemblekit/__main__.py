@@ -1,0 +1,3 @@
+from ensemblekit.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""From members' outputs to the ensemble's scores."""

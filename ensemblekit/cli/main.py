@@ -1,0 +1,163 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` and `list` need no torch."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ensemblekit.errors import EnsemblekitError, UsageError
+from ensemblekit.text import printable, write_csv
+
+_PATH = click.Path(path_type=Path)
+_data = click.option("--data", type=_PATH, help="A file or folder that replaces the recipe's data.")
+_device = click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:N or mps.")
+_set = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change the recipe, as in train.epochs=3."
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EnsemblekitError as error:
+            click.echo(f"error: {printable(str(error))}", err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ensemblekit")
+def main() -> None:
+    """Train, compare and use ensembles of PyTorch models.
+
+    Start with `ensemblekit run endc_mini`. A RECIPE is a TOML file, or a name from `ensemblekit list recipes`.
+    """
+
+
+@main.command()
+@click.argument("recipe")
+@_data
+@_set
+@click.option("--out", type=_PATH, help="The run folder.  [default: runs/RECIPE-TIME]")
+@click.option("--resume", is_flag=True, help="Go on from whatever --out holds.")
+@_device
+def run(
+    recipe: str, data: Path | None, overrides: tuple[str, ...], out: Path | None, resume: bool, device: str
+) -> None:
+    """Train and evaluate an ensemble, and write its run folder."""
+    from ensemblekit.components.discovery import discover
+    from ensemblekit.recipe.loading import load_recipe
+
+    catalog = discover()
+    checked = load_recipe(recipe, catalog, data=data, overrides=overrides)
+
+    from ensemblekit.cli.progress import watching
+    from ensemblekit.cli.results import show_run
+    from ensemblekit.runs.checkpoints import Interrupted
+    from ensemblekit.runs.folder import RunFolder
+    from ensemblekit.runs.running import run_recipe
+
+    try:
+        with watching() as observer:
+            result = run_recipe(checked, Path(recipe).stem, out, resume, device, observer, catalog)
+    except Interrupted as stop:
+        folder = RunFolder(stop.folder)
+        command = ["ensemblekit", "run", str(folder.recipe), "--out", str(folder.path), "--resume"]
+        command += ["--device", device] * (device != "auto")
+        click.echo(f"Stopped and saved. To go on: {printable(shlex.join(command))}", err=True)
+        raise
+    show_run(result, observer.notes)
+
+
+@main.command()
+@click.argument("recipe")
+@_data
+@_set
+def check(recipe: str, data: Path | None, overrides: tuple[str, ...]) -> None:
+    """Report every mistake in a recipe, or print its plan."""
+    from ensemblekit.components.discovery import discover
+    from ensemblekit.recipe.loading import load_recipe
+
+    checked = load_recipe(recipe, discover(), data=data, overrides=overrides)
+
+    from ensemblekit.runs.checking import check_recipe
+
+    click.echo(printable("\n".join(check_recipe(checked, recipe))))
+
+
+@main.command("list")
+@click.argument("kind", required=False)
+@click.argument("name", required=False)
+def list_(kind: str | None, name: str | None) -> None:
+    """Show components, recipes and plugins; with a NAME, its options."""
+    from ensemblekit.cli.listing import listing
+    from ensemblekit.components.discovery import discover
+
+    click.echo(printable(listing(discover(), kind, name)))
+
+
+@main.command()
+@click.argument("recipe")
+@click.argument("file", type=_PATH, required=False)
+def init(recipe: str, file: Path | None) -> None:
+    """Copy a shipped recipe to FILE, to edit it."""
+    from ensemblekit.components.discovery import discover
+
+    source = discover().recipes[recipe.removesuffix(".toml")]
+    file = file or Path(source.name)
+    try:
+        with file.open("xb") as copy:
+            copy.write(source.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{file} was not written: {error.strerror}.") from None
+    click.echo(printable(f"Wrote {file}. Edit it, then: ensemblekit run {shlex.quote(str(file))}"))
+
+
+@main.command()
+@click.argument("run_folder", metavar="RUN", type=_PATH)
+@click.argument("inputs", metavar="INPUT...", type=_PATH, nargs=-1, required=True)
+@click.option("--output", type=_PATH, help="A CSV file to write.  [default: standard output]")
+@_device
+def predict(run_folder: Path, inputs: tuple[Path, ...], output: Path | None, device: str) -> None:
+    """Predict for images, folders of images, or .npz and .npy arrays."""
+    import itertools
+
+    from ensemblekit.files import replacing
+    from ensemblekit.runs.predicting import columns, predict_files
+    from ensemblekit.runs.using import load
+
+    if output is not None and output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise UsageError(f"{output} is also an input, and would be overwritten.")
+    ensemble = load(run_folder, device=device)
+    predictions = predict_files(ensemble, inputs)
+    first = list(itertools.islice(predictions, 1))  # So that an input that is refused prints no header.
+    rows = itertools.chain([columns(ensemble)], first, predictions)
+    if output is None:
+        write_csv(sys.stdout, rows)
+        return
+    with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        write_csv(file, rows)
+    click.echo(printable(f"Wrote {output}."))
+
+
+@main.command()
+@click.argument("run_folder", metavar="RUN", type=_PATH)
+@click.option("--data", type=_PATH, help="Other labelled data: its test part, or all of it if it has none.")
+@click.option("--json", "as_json", is_flag=True, help="Print all figures as JSON.")
+@_device
+def evaluate(run_folder: Path, data: Path | None, as_json: bool, device: str) -> None:
+    """Measure a finished run on its test rows, or on other data."""
+    import json
+
+    from ensemblekit.cli.results import show_figures
+    from ensemblekit.runs import using
+
+    figures = using.evaluate(run_folder, data=data, device=device)
+    if as_json:
+        click.echo(json.dumps(figures, indent=2))
+    else:
+        show_figures(figures, "rows")

@@ -1,0 +1,102 @@
+"""What is shown while a run trains."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ensemblekit.engine.observer import Observer
+from ensemblekit.text import printable
+
+_SECONDS_BETWEEN_PLAIN_LINES = 60
+
+
+class Lines(Observer):
+    """A line for each stage and epoch, and one a minute within a long epoch."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._stage = ""
+        self._start: tuple[float, float] | None = None
+        self._time_left = ""
+        self._said_at = time.monotonic()
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        self._say(f"Note: {text}")
+
+    def stage_started(self, name: str, how: str) -> None:
+        self._stage = name
+        self._say(f"{name}: {how}")
+
+    def progressed(self, done: float, epoch: int, epochs: int, losses: Mapping[str, float]) -> None:
+        now = time.monotonic()
+        self._start = self._start or (now, done)
+        since, done_before = self._start
+        if done > done_before:
+            self._time_left = f"{timedelta(seconds=round((now - since) * (1 - done) / (done - done_before)))} left"
+        self._show(done, f"{self._stage}, epoch {epoch}/{epochs}", _losses(losses))
+
+    def epoch_ended(self, record: Mapping[str, Any]) -> None:
+        losses = {name: loss for phase in record["losses"].values() for name, loss in phase.items()}
+        actions = [" ".join(map(str, action.values())).lower() for action in record.get("actions", [])]
+        parts = [f"  epoch {record['epoch']}/{record['epochs']}", _losses(losses), _validation(record), self._time_left]
+        self._say("  ".join(filter(None, [*parts, ", ".join(actions)])))
+
+    def _show(self, done: float, place: str, losses: str) -> None:
+        if time.monotonic() > self._said_at + _SECONDS_BETWEEN_PLAIN_LINES:
+            self._say(f"  {place}  {losses}  {done:.0%} done  {self._time_left}")
+
+    def _say(self, line: str) -> None:
+        self._said_at = time.monotonic()
+        print(printable(line), flush=True)
+
+
+class Bar(Lines):
+    """The same lines, above a live bar."""
+
+    def __init__(self, live: Live) -> None:
+        super().__init__()
+        self._live = live
+        self._validation = ""
+
+    def epoch_ended(self, record: Mapping[str, Any]) -> None:
+        self._validation = _validation(record)
+        super().epoch_ended(record)
+
+    def _show(self, done: float, place: str, losses: str) -> None:
+        bar = Table.grid(padding=(0, 2))
+        bar.add_row(Text(printable(place), "bold"), ProgressBar(1, done, width=30), f"{done:.0%}", self._time_left)
+        self._live.update(Group(bar, Text(printable(f"{losses}  {self._validation}"), "dim")))
+
+    def _say(self, line: str) -> None:
+        self._live.console.print(Text(printable(line)))
+
+
+@contextmanager
+def watching() -> Iterator[Lines]:
+    if not sys.stdout.isatty():
+        yield Lines()
+        return
+    with Live(Text("Getting the data and the members ready"), console=Console(), transient=True) as live:
+        yield Bar(live)
+
+
+def _losses(losses: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {loss:.4g}" for name, loss in losses.items())
+
+
+def _validation(record: Mapping[str, Any]) -> str:
+    if (figures := record.get("validation")) is None:
+        return ""
+    if figures["accuracy"] is None:
+        return f"validation loss {figures['loss']:.4g}"
+    return f"validation {figures['accuracy']:.2%}"

@@ -1,0 +1,47 @@
+"""The table that ends a run."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ensemblekit.evaluation.figures import Figures
+from ensemblekit.evaluation.table import results_table
+from ensemblekit.runs.job import Result
+from ensemblekit.text import printable
+
+
+def show_run(result: Result, notes_shown: Sequence[str]) -> None:
+    metrics = result.metrics
+    for part in ("test", "validation"):
+        if part in metrics:
+            show_figures(metrics[part], f"{part} rows")
+            break
+    for note in metrics["notes"]:
+        if note not in notes_shown:
+            print(printable(f"Note: {note}"))
+    print(f"{metrics['parameters']:,} parameters, trained in {metrics['train_seconds']:.1f} s on {metrics['device']}.")
+    print(printable(f"The results are in {result.folder}"))
+
+
+def show_figures(figures: Figures, rows: str) -> None:
+    header, members, totals = results_table(figures)
+    show_table(f"On {figures['rows']:,} {rows}", header, members, totals)
+
+
+def show_table(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[str]], bold: Sequence[Sequence[str]] = ()
+) -> None:
+    table = Table(title=Text(printable(title)), title_justify="left", box=box.SIMPLE_HEAD)
+    for number, name in enumerate(header):
+        table.add_column(name, justify="right" if number else "left", overflow="fold")
+    for style, part in (("", rows), ("bold", bold)):
+        for row in part:
+            table.add_row(*(Text(printable(cell)) for cell in row), style=style)
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    console.print()
+    console.print(table)

@@ -1,0 +1,76 @@
+"""The batches of a stage."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ensemblekit.data.augmentation import apply_changes, draw_changes
+from ensemblekit.engine.state import Job
+from ensemblekit.objectives.step import Batch
+from ensemblekit.plan.plan import Stage
+from ensemblekit.recipe.schema import Augment
+from ensemblekit.seeds import generator
+
+
+class Batches:
+    """Any epoch can be entered at any step, and gives the batches that it always gives."""
+
+    def __init__(self, job: Job, stage: Stage, number: int) -> None:
+        self._job = job
+        self._number = number
+        self._rows = job.splits.train
+        self._pools = self._rows_per_member(stage)
+        self._sizes = batch_sizes(max(map(len, self._pools)), job.plan.train.batch_size)
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
+        ensemble, augment = self._job.ensemble, self._job.plan.train.augment
+        random = generator(self._job.seed, "batches", self._number, epoch)
+        length = sum(self._sizes)
+        order = torch.stack([_shuffle_to_length(pool, length, random) for pool in self._pools])
+        places = [part.flatten() for part in order.split(self._sizes, 1)]
+        targets = ensemble.training_targets(self._rows)[order.to(ensemble.device)].split(self._sizes, 1)
+        augmenting = augment != Augment()
+        if augmenting:
+            changes = draw_changes(augment, order.numel(), random).to(ensemble.device).split(list(map(len, places)))
+
+        for step, prepared in enumerate(self._rows.read(places[first_step:]), first_step):
+            prepared = prepared.to(ensemble.device, non_blocking=True)
+            if augmenting:
+                prepared = apply_changes(prepared, changes[step], augment)
+            yield Batch(ensemble.preprocessing.forward(prepared).unflatten(0, (len(order), -1)), targets[step])
+
+    def _rows_per_member(self, stage: Stage) -> list[Tensor]:
+        """The places of each member's rows, or just one tensor of them if members share their rows."""
+        plan, everything = self._job.plan, torch.arange(len(self._rows))
+        if not plan.has_rows_per_member(stage):
+            return [everything]
+        pools = []
+        for member in range(len(plan.members)):
+            pool = everything
+            if plan.coding.matrix is not None:
+                seen = torch.tensor(plan.coding.matrix[member])[self._rows.targets] != 0
+                pool = everything[seen] if seen.any() else everything  # Its loss ignores all of those.
+            if stage.rows == "bootstrap":
+                pool = pool[torch.randint(len(pool), pool.shape, generator=generator(self._job.seed, "rows", member))]
+            pools.append(pool)
+        return pools
+
+
+def batch_sizes(rows: int, size: int) -> list[int]:
+    """A small remainder joins the batch before it: batch norm cannot train on one row, and suffers from a few."""
+    sizes = [size] * (rows // size)
+    if sizes and rows % size < max(2, size // 4):
+        sizes[-1] += rows % size
+    else:
+        sizes.append(rows % size)
+    return sizes
+
+
+def _shuffle_to_length(pool: Tensor, length: int, random: torch.Generator) -> Tensor:
+    """A member with fewer rows than the others goes through its own again."""
+    rounds = -(-length // len(pool))
+    return pool[torch.cat([torch.randperm(len(pool), generator=random) for _ in range(rounds)])[:length]]

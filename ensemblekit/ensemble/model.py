@@ -1,0 +1,149 @@
+"""The trained model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ensemblekit.components.kinds import Aggregator, Learner
+from ensemblekit.data.preprocessing import Preprocessing
+from ensemblekit.data.rows import Rows
+from ensemblekit.decompositions.decoder import Decoder
+from ensemblekit.ensemble.calibration import fit_temperature
+from ensemblekit.errors import UsageError
+from ensemblekit.members.building import build_member
+from ensemblekit.members.choice import choose_group
+from ensemblekit.members.group import Needs
+from ensemblekit.members.loop import LoopGroup
+from ensemblekit.members.modes import evaluating
+from ensemblekit.seeds import derive_seed, seeded
+from ensemblekit.task import Coding, Label
+
+
+class Ensemble(nn.Module):
+    """Preprocessing, members, aggregator and classes. The `predict` methods take raw inputs and give NumPy arrays."""
+
+    temperature: Tensor
+    target_offset: Tensor
+    target_scale: Tensor
+
+    def __init__(
+        self,
+        preprocessing: Preprocessing,
+        learners: Sequence[Learner],
+        aggregator: Aggregator,
+        coding: Coding,
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self.coding = coding
+        self.learners = tuple(learners)
+        self.aggregation = aggregator
+        self.preprocessing = preprocessing
+        self._example: Tensor = preprocessing(preprocessing.example())
+        self.members = nn.ModuleList(self.new_member(member, seed) for member in range(coding.members))
+        self.decoder = Decoder(coding)
+        with seeded(seed, "aggregator"):
+            self.aggregator = aggregator.build(coding)
+        self.register_buffer("temperature", torch.ones(()))
+        self.register_buffer("target_offset", torch.zeros(()))
+        self.register_buffer("target_scale", torch.ones(()))
+        self.eval()
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels that `predict` gives, in the order of `predict_proba`'s columns."""
+        return list(self.coding.task.classes)
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.coding.task.class_names)
+
+    @property
+    def device(self) -> torch.device:
+        return self.temperature.device
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        """The most probable class of each row, or its regression value."""
+        answers = self._answer_all(inputs)
+        return np.array(self.classes)[answers.argmax(1)] if self.classes else answers
+
+    def predict_proba(self, inputs: Any) -> np.ndarray:
+        """Probabilities (B, C)."""
+        if not self.classes:
+            raise UsageError("a regression model gives no probabilities; use predict.")
+        return self._answer_all(inputs)
+
+    def predict_members(self, inputs: Any) -> np.ndarray:
+        """Every member's raw outputs (N, B, K). Regression values are in the target's units."""
+        outputs = self._join(self.stream(inputs))
+        return (outputs if self.classes else self.to_target_units(outputs)).cpu().numpy()
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        """From a prepared batch, such as uint8 images (B, H, W, C), to probabilities (B, C) or values (B,)."""
+        return self.answer(LoopGroup(list(self.members)).forward(self.preprocessing(prepared)[None]))
+
+    def answer(self, outputs: Tensor) -> Tensor:
+        """From members' outputs (N, B, K) to probabilities (B, C) or values (B,)."""
+        scores: Tensor = self.aggregator(outputs)
+        return (scores / self.temperature).softmax(1) if self.classes else self.to_target_units(scores[:, 0])
+
+    def stream(self, inputs: Any) -> Iterator[Tensor]:
+        """Members' outputs (N, B, K) for raw inputs, a batch at a time."""
+        return self._run(self.preprocessing.prepare(inputs, self._batch_size), list(self.members))
+
+    def outputs_on(self, rows: Rows, members: Iterable[int] | None = None) -> Tensor:
+        """The outputs (n, R, K) of all members, or of those numbered."""
+        chosen = list(self.members) if members is None else [self.members[member] for member in members]
+        return self._join(self._run(rows.in_order(self._batch_size), chosen))
+
+    def new_member(self, member: int, *seed: int | str) -> nn.Module:
+        """An untrained module for that member's place, on the CPU."""
+        return build_member(self.learners[member], self._example, self.coding.width, derive_seed(*seed, member))
+
+    def fit_scales(self, rows: Rows) -> None:
+        """Standardise inputs, and regression targets, by these rows."""
+        self.preprocessing.fit(rows)
+        if not self.classes:
+            deviation, mean = torch.std_mean(rows.targets.double(), correction=0)
+            self.target_offset.fill_(mean.item())
+            self.target_scale.fill_(deviation.item() or 1.0)
+
+    def training_targets(self, rows: Rows) -> Tensor:
+        """The rows' targets (R,) as members learn them, on the ensemble's device."""
+        targets = rows.targets.to(self.device)
+        return targets if self.classes else (targets - self.target_offset) / self.target_scale
+
+    def to_target_units(self, values: Tensor) -> Tensor:
+        return values * self.target_scale + self.target_offset
+
+    def calibrate(self, outputs: Tensor, targets: Tensor) -> None:
+        self.temperature.fill_(fit_temperature(self.aggregator(outputs), targets))
+
+    @property
+    def _batch_size(self) -> int:
+        # On a CPU, batches that fit the cache run fastest.
+        numbers = 400_000 if self.device.type == "cpu" else 10_000_000
+        return min(4096, max(4, numbers // math.prod(self.preprocessing.input_shape)))
+
+    def _run(self, batches: Iterable[Tensor], members: Sequence[nn.Module]) -> Iterator[Tensor]:
+        with evaluating(members):
+            group = choose_group(members, Needs(device=self.device))
+        for batch in batches:
+            with evaluating(members):
+                outputs = group.forward(self.preprocessing(batch.to(self.device))[None])
+            yield outputs
+
+    def _join(self, parts: Iterable[Tensor]) -> Tensor:
+        if not (outputs := list(parts)):
+            raise UsageError("the input has no rows.")
+        return torch.cat(outputs, 1)
+
+    def _answer_all(self, inputs: Any) -> np.ndarray:
+        with evaluating([self.aggregator]):
+            return self._join(self.answer(outputs).cpu()[None] for outputs in self.stream(inputs))[0].numpy()

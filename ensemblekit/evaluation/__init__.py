@@ -1,0 +1,1 @@
+"""Figures for a trained ensemble."""

@@ -1,0 +1,66 @@
+"""Files that are either whole or absent, and the versioned tensor file."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ensemblekit.errors import RunError, UsageError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which takes the place of `path` only if the block ends well."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        partial.unlink(missing_ok=True)
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise RunError(f"{path} could not be written: {error}. What was saved before is unchanged.") from None
+    finally:
+        if partial.is_file():
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    # Copies, since safetensors takes neither channels-last strides nor tensors that share memory.
+    plain = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).contiguous()
+        for name, tensor in tensors.items()
+    }
+    metadata = {"ensemblekit": json.dumps({"format_version": FORMAT_VERSION, **description})}
+    with replacing(path) as partial:
+        partial.write_bytes(safetensors.torch.save(plain, metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            description = json.loads((file.metadata() or {})["ensemblekit"])
+            version = int(description["format_version"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise UsageError(f"{path} is damaged, or was not written by ensemblekit: {error}") from None
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {version}, and this ensemblekit reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    return tensors, description

@@ -1,0 +1,9 @@
+"""Sizes past which a job is refused before anything is allocated. docs/recipes.md lists them."""
+
+MEMBERS = 5_000
+CLASSES = 100_000
+RECIPE_BYTES = 1_000_000
+PIXELS_PER_IMAGE = 150_000_000
+
+# Fewer validation rows than this choose an epoch or fit a combiner mostly by luck.
+TRUSTED_VALIDATION_ROWS = 100

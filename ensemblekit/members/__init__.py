@@ -1,0 +1,1 @@
+"""Running several members as one group."""

@@ -1,0 +1,1 @@
+"""The Plan that a method writes and the engine carries out."""

@@ -1,0 +1,1 @@
+"""From TOML text to a checked Recipe."""

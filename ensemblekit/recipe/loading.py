@@ -1,0 +1,110 @@
+"""Finding, reading and checking a recipe."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ensemblekit import limits
+from ensemblekit.components.catalog import Catalog
+from ensemblekit.components.kinds import DataSource, Method
+from ensemblekit.errors import UsageError
+from ensemblekit.recipe.options import option_types, to_table
+from ensemblekit.recipe.overrides import assign, lay_over, parse_assignment
+from ensemblekit.recipe.parser import Key, Mistake, Parser
+from ensemblekit.recipe.schema import Recipe, Train
+
+PathName = str | PathLike[str]
+RecipeLike = PathName | Mapping[str, Any]
+Overrides = Mapping[str, Any] | Iterable[str]
+
+# So that `train.optimizer.lr` can be set without naming the default optimizer.
+_NAMED_DEFAULTS = {
+    "train": {"optimizer": {"name": Train().optimizer.name}, "schedule": {"name": Train().schedule.name}}
+}
+
+
+def load_recipe(
+    recipe: RecipeLike, catalog: Catalog, *, data: PathName | DataSource | None = None, overrides: Overrides = ()
+) -> Recipe:
+    """`recipe` is a file, a registered recipe's name, or tables. `data` replaces its source; overrides come last."""
+    if isinstance(recipe, Mapping):
+        source, folder, tables = "the recipe", Path(), dict(recipe)
+    else:
+        path = find_recipe(recipe, catalog)
+        source, folder, tables = str(path), path.parent, read_toml(path)
+
+    changed: list[Key] = []
+    parser = Parser(catalog, lambda key: Path() if any(key[: len(c)] == c for c in changed) else folder)
+    changes = _as_pairs(overrides, parser.mistakes)
+    if changes:
+        source += " with its overrides"
+    if data is not None:
+        changes.insert(0, ("data", data if isinstance(data, DataSource) else source_table(data, catalog)))
+    for name, value in changes:
+        key = tuple(name.split("."))
+        try:
+            tables = assign(tables, key, value)
+            changed.append(key)
+        except UsageError as error:
+            parser.mistakes.append(Mistake(key, str(error)))
+
+    defaults = lay_over(_NAMED_DEFAULTS, _method_defaults(tables.get("method"), catalog))
+    return parser.parse(Recipe, lay_over(defaults, tables), source)
+
+
+def find_recipe(recipe: PathName, catalog: Catalog) -> Path:
+    path = Path(recipe)
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) != 1:
+        shipped = f" The shipped one is called {path.stem}." if path.stem in catalog.recipes else ""
+        raise UsageError(f"there is no recipe file {path}.{shipped}")
+    return catalog.recipes[path.name]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > limits.RECIPE_BYTES:
+            raise UsageError(f"it is larger than {limits.RECIPE_BYTES:,} bytes")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be read as a recipe, which is TOML saved as UTF-8: {error}") from None
+
+
+def source_table(data: PathName, catalog: Catalog) -> dict[str, Any]:
+    """The [data] table that `--data` stands for."""
+    path = Path(data).expanduser()
+    if not path.exists():
+        raise UsageError(f"there is no file or folder {path}.")
+    claims = list(catalog.of(DataSource).claims())
+    for name, _, source in claims:
+        if source.reads(path):
+            return {"name": name, "path": str(path)}
+    readers = ", ".join(name for name, _, source in claims if "path" in option_types(source))
+    raise UsageError(
+        f"no data source reads {path}. Those that take a path are: {readers}; see `ensemblekit list data`."
+    )
+
+
+def _as_pairs(overrides: Overrides, mistakes: list[Mistake]) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    pairs = []
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        try:
+            pairs.append(parse_assignment(text))
+        except UsageError as error:
+            mistakes.append(Mistake(("--set",), str(error)))
+    return pairs
+
+
+def _method_defaults(method: Any, catalog: Catalog) -> Any:
+    if isinstance(method, Method):
+        return to_table(method.defaults)
+    name = method.get("name") if isinstance(method, Mapping) else method
+    with suppress(UsageError):  # The parser reports an unknown method among the other mistakes.
+        return to_table(catalog.of(Method)[str(name)].defaults)
+    return {}

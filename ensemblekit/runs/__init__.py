@@ -1,0 +1,1 @@
+"""A whole run, from recipe to folder."""

@@ -1,0 +1,123 @@
+"""The run folder. docs/runs.md describes its files."""
+
+import itertools
+import json
+import time
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+from torch import Tensor
+
+from ensemblekit.components.catalog import Catalog
+from ensemblekit.ensemble.model import Ensemble
+from ensemblekit.ensemble.storage import load_ensemble, save_ensemble
+from ensemblekit.errors import RunError, UsageError
+from ensemblekit.files import PARTIAL, write_tensors, write_text
+from ensemblekit.recipe.loading import PathName
+from ensemblekit.runs.job import Result
+
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: PathName) -> None:
+        self.path = Path(path).expanduser()
+        self.recipe = self.path / "recipe.toml"
+        self.model = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.outputs = self.path / "outputs.safetensors"
+        self.history = self.path / "history.jsonl"
+        self.metrics = self.path / "metrics.json"
+
+    @classmethod
+    def new(cls, name: str) -> "RunFolder":
+        """Makes runs/NAME-TIME, with a number after it if that is taken."""
+        stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in itertools.count(1):
+            folder = cls(Path("runs", stem if attempt == 1 else f"{stem}-{attempt}"))
+            if folder._make():
+                return folder
+        raise AssertionError
+
+    @property
+    def finished(self) -> bool:
+        """metrics.json is written last."""
+        return self.metrics.is_file()
+
+    @property
+    def empty(self) -> bool:
+        return not self.path.is_dir() or all(p.name == _LOCK or p.suffix == PARTIAL for p in self.path.iterdir())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self._make()
+        try:
+            lock = filelock.FileLock(self.path / _LOCK, timeout=0).acquire()
+        except filelock.Timeout:
+            raise UsageError(f"another process is writing {self.path}.") from None
+        except OSError as error:
+            raise UsageError(f"the run folder {self.path} cannot be written: {error}") from None
+        with lock:
+            yield
+
+    def write_recipe(self, tables: Mapping[str, Any]) -> None:
+        write_text(self.recipe, tomli_w.dumps(tables))
+
+    def read_recipe(self) -> dict[str, Any]:
+        with _reading(self.recipe):
+            return tomllib.loads(self.recipe.read_text(encoding="utf-8"))
+
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        write_text(self.history, "".join(json.dumps(record) + "\n" for record in history))
+
+    def add_to_history(self, record: Mapping[str, Any]) -> None:
+        try:
+            with self.history.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+        except OSError as error:
+            raise RunError(f"{self.history} could not be written: {error}. The last checkpoint is unchanged.") from None
+
+    def write_result(self, result: Result, outputs: Mapping[str, Tensor]) -> None:
+        save_ensemble(result.ensemble, self.model)
+        write_tensors(self.outputs, outputs, {})
+        write_text(self.metrics, json.dumps(result.metrics, indent=2, ensure_ascii=False) + "\n")
+
+    def read_ensemble(self, catalog: Catalog) -> Ensemble:
+        if not self.model.is_file():
+            if self.recipe.is_file():
+                raise UsageError(f"the run in {self.path} has not finished; continue it with --resume.")
+            raise UsageError(f"{self.path} is not a run folder: it has no {self.model.name}.")
+        return load_ensemble(self.model, catalog)
+
+    def read_metrics(self) -> dict[str, Any]:
+        with _reading(self.metrics):
+            return dict(json.loads(self.metrics.read_bytes()))
+
+    def read_result(self, catalog: Catalog) -> Result:
+        ensemble = self.read_ensemble(catalog)
+        with _reading(self.history):
+            history = [json.loads(line) for line in self.history.read_bytes().splitlines()]
+        return Result(ensemble=ensemble, metrics=self.read_metrics(), history=history, folder=self.path)
+
+    def _make(self) -> bool:
+        """Whether the folder is new."""
+        try:
+            self.path.mkdir(parents=True)
+        except OSError as error:
+            if not self.path.is_dir():
+                raise UsageError(f"the run folder {self.path} cannot be made: {error}") from None
+            return False
+        return True
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, TypeError, ValueError) as error:
+        raise UsageError(f"{path} cannot be read: {error}") from None
