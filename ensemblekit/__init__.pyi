@@ -1,3 +1,7 @@
+from .aggregators.components import Conv1x1 as Conv1x1
+from .aggregators.components import MeanLogit as MeanLogit
+from .comparing.comparison import compare as compare
+from .comparing.results import Comparison as Comparison
 from .components.base import Component as Component
 from .components.base import Count as Count
 from .components.base import Index as Index
@@ -7,6 +11,7 @@ from .components.base import Positive as Positive
 from .components.base import Range as Range
 from .components.base import Share as Share
 from .components.base import component as component
+from .components.base import evolve as evolve
 from .components.catalog import Catalog as Catalog
 from .components.discovery import discover as discover
 from .components.hooks import Register as Register

@@ -51,16 +51,26 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mappin
         partial.write_bytes(safetensors.torch.save(plain, metadata))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            description = json.loads((file.metadata() or {})["ensemblekit"])
-            version = int(description["format_version"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
-        raise UsageError(f"{path} is damaged, or was not written by ensemblekit: {error}") from None
+def read_description(path: Path) -> dict[str, Any]:
+    with _reading_tensors(path), safetensors.safe_open(path, framework="pt") as file:
+        description: dict[str, Any] = json.loads((file.metadata() or {})["ensemblekit"])
+        version = int(description["format_version"])
     if version > FORMAT_VERSION:
         raise UsageError(
             f"{path} has format version {version}, and this ensemblekit reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    return tensors, description
+    return description
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    description = read_description(path)
+    with _reading_tensors(path):
+        return safetensors.torch.load_file(path), description
+
+
+@contextmanager
+def _reading_tensors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise UsageError(f"{path} is damaged, or was not written by ensemblekit: {error}") from None

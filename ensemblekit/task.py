@@ -17,8 +17,8 @@ class Task:
     `classes` are the labels as the data gave them, and `class_names` what to call them.
     """
 
-    classes: tuple[Label, ...] = attrs.field(default=(), converter=tuple)
-    class_names: tuple[str, ...] = attrs.field(converter=tuple)
+    classes: tuple[Label, ...] = ()
+    class_names: tuple[str, ...] = attrs.field()
 
     @class_names.default
     def _labels_as_names(self) -> tuple[str, ...]:

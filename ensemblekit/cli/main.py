@@ -59,11 +59,13 @@ def run(
     from ensemblekit.cli.results import show_run
     from ensemblekit.runs.checkpoints import Interrupted
     from ensemblekit.runs.folder import RunFolder
-    from ensemblekit.runs.running import run_recipe
+    from ensemblekit.runs.running import Place, run_recipe
 
     try:
         with watching() as observer:
-            result = run_recipe(checked, Path(recipe).stem, out, resume, device, observer, catalog)
+            result = run_recipe(
+                checked, Path(recipe).stem, Place(out=out, resume=resume, device=device), observer, catalog
+            )
     except Interrupted as stop:
         folder = RunFolder(stop.folder)
         command = ["ensemblekit", "run", str(folder.recipe), "--out", str(folder.path), "--resume"]
@@ -161,3 +163,33 @@ def evaluate(run_folder: Path, data: Path | None, as_json: bool, device: str) ->
         click.echo(json.dumps(figures, indent=2))
     else:
         show_figures(figures, "rows")
+
+
+@main.command()
+@click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True)
+@click.option("--seeds", type=click.IntRange(1), default=5, show_default=True, help="Runs of each recipe.")
+@click.option("--folds", type=click.IntRange(2), help="Cross-validate on so many parts of the training rows.")
+@click.option("--sweep", metavar="KEY=A,B,...", help="Run each recipe with each of these values.")
+@click.option("--on", type=click.Choice(["test", "validation"]), default="test", help="The rows to judge by.")
+@_data
+@_set
+@click.option("--out", type=_PATH, default="runs/compare", show_default=True, help="Holds the runs and the results.")
+@_device
+def compare(recipes: tuple[str, ...], sweep: str | None, **options: Any) -> None:
+    """Run recipes on the same splits and seeds, and tell whether they differ."""
+    from ensemblekit.cli.progress import watching
+    from ensemblekit.cli.results import show_comparison
+    from ensemblekit.comparing import comparison
+    from ensemblekit.recipe.overrides import parse_sweep
+
+    try:
+        with watching(brief=True) as observer:
+            result = comparison.compare(
+                recipes, sweep=parse_sweep(sweep) if sweep else None, observer=observer, **options
+            )
+    except KeyboardInterrupt:
+        click.echo("Stopped. The same command goes on from here.", err=True)
+        raise
+    show_comparison(result)
+    if sweep and options["on"] == "test":
+        click.echo("To choose a value, add --on validation: choosing by the test rows flatters the winner.")

@@ -20,22 +20,29 @@ _SECONDS_BETWEEN_PLAIN_LINES = 60
 
 
 class Lines(Observer):
-    """A line for each stage and epoch, and one a minute within a long epoch."""
+    """A line for each stage and epoch, and one a minute within a long epoch. If `brief`, only a line for each run."""
 
-    def __init__(self) -> None:
+    def __init__(self, brief: bool) -> None:
+        self._brief = brief
         self.notes: list[str] = []
         self._stage = ""
         self._start: tuple[float, float] | None = None
         self._time_left = ""
         self._said_at = time.monotonic()
 
+    def run_started(self, name: str) -> None:
+        self._start, self._time_left = None, ""
+        self._say(name)
+
     def note(self, text: str) -> None:
-        self.notes.append(text)
-        self._say(f"Note: {text}")
+        if text not in self.notes:
+            self.notes.append(text)
+            self._say(f"Note: {text}")
 
     def stage_started(self, name: str, how: str) -> None:
         self._stage = name
-        self._say(f"{name}: {how}")
+        if not self._brief:
+            self._say(f"{name}: {how}")
 
     def progressed(self, done: float, epoch: int, epochs: int, losses: Mapping[str, float]) -> None:
         now = time.monotonic()
@@ -46,6 +53,8 @@ class Lines(Observer):
         self._show(done, f"{self._stage}, epoch {epoch}/{epochs}", _losses(losses))
 
     def epoch_ended(self, record: Mapping[str, Any]) -> None:
+        if self._brief:
+            return
         losses = {name: loss for phase in record["losses"].values() for name, loss in phase.items()}
         actions = [" ".join(map(str, action.values())).lower() for action in record.get("actions", [])]
         parts = [f"  epoch {record['epoch']}/{record['epochs']}", _losses(losses), _validation(record), self._time_left]
@@ -63,8 +72,8 @@ class Lines(Observer):
 class Bar(Lines):
     """The same lines, above a live bar."""
 
-    def __init__(self, live: Live) -> None:
-        super().__init__()
+    def __init__(self, brief: bool, live: Live) -> None:
+        super().__init__(brief)
         self._live = live
         self._validation = ""
 
@@ -82,12 +91,12 @@ class Bar(Lines):
 
 
 @contextmanager
-def watching() -> Iterator[Lines]:
+def watching(*, brief: bool = False) -> Iterator[Lines]:
     if not sys.stdout.isatty():
-        yield Lines()
+        yield Lines(brief)
         return
     with Live(Text("Getting the data and the members ready"), console=Console(), transient=True) as live:
-        yield Bar(live)
+        yield Bar(brief, live)
 
 
 def _losses(losses: Mapping[str, float]) -> str:

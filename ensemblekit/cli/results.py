@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ensemblekit.comparing.results import Comparison
 from ensemblekit.evaluation.figures import Figures
 from ensemblekit.evaluation.table import results_table
 from ensemblekit.runs.job import Result
@@ -24,6 +25,12 @@ def show_run(result: Result, notes_shown: Sequence[str]) -> None:
             print(printable(f"Note: {note}"))
     print(f"{metrics['parameters']:,} parameters, trained in {metrics['train_seconds']:.1f} s on {metrics['device']}.")
     print(printable(f"The results are in {result.folder}"))
+
+
+def show_comparison(comparison: Comparison) -> None:
+    show_table(comparison.title, *comparison.table())
+    for line in [*comparison.verdicts(), f"The table, the runs and a plot are in {comparison.folder}"]:
+        print(printable(line))
 
 
 def show_figures(figures: Figures, rows: str) -> None:

@@ -1,6 +1,6 @@
 """A component is a frozen attrs class: its fields are its options and its docstring is its help."""
 
-from typing import Annotated, ClassVar, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
 
 import attrs
 
@@ -13,6 +13,11 @@ T = TypeVar("T")
 def component(cls: type[T]) -> type[T]:
     """Turn a class's annotated fields into options."""
     return attrs.frozen(cls, kw_only=True, slots=False)
+
+
+def evolve(original: T, **changes: Any) -> T:
+    """A copy of a component, phase or stage with some options changed."""
+    return attrs.evolve(original, **changes)  # type: ignore[misc]
 
 
 @component

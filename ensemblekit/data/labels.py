@@ -29,9 +29,9 @@ def encode_labels(
     classes, numbers = np.unique(labels, return_inverse=True)
     if len(classes) > limits.CLASSES:
         raise UsageError(f"there are {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
-    task = Task(classes=classes.tolist())
+    task = Task(classes=tuple(classes.tolist()))
     if class_names is not None:
-        task = Task(classes=task.classes, class_names=_names_of(classes, class_names))
+        task = Task(classes=task.classes, class_names=tuple(_names_of(classes, class_names)))
     return task, list(torch.from_numpy(numbers).long().split([len(column) for column in columns.values()]))
 
 

@@ -65,7 +65,7 @@ class Standardised(Preprocessing):
 
     def fit(self, rows: Rows) -> None:
         sample = rows.subset(torch.linspace(0, len(rows) - 1, min(len(rows), _ROWS_FOR_STATISTICS)).long())
-        count, mean, spread, magnitudes = 0, 0.0, 0.0, []
+        count, mean, spread, magnitudes = 0, torch.zeros(1), torch.zeros(1), []
         for batch in sample.in_order(max(1, 2**18 // int(np.prod(self.shape)))):
             values = batch.cpu().flatten(0, -2).double()
             variance, batch_mean = torch.var_mean(values, 0, correction=0)
@@ -73,8 +73,8 @@ class Standardised(Preprocessing):
             count, mean = count + len(values), mean + shift * share
             spread = spread + variance * len(values) + shift.square() * len(values) * (1 - share)
             magnitudes.append(_magnitudes(batch.cpu()))
-        deviation = torch.as_tensor(spread / count).sqrt()
-        self.offset.copy_(torch.as_tensor(mean))
+        deviation = (spread / count).sqrt()
+        self.offset.copy_(mean)
         self.gain.copy_(torch.where(deviation > 1e-7 * self.offset.abs(), 1 / deviation, 1.0))
         seen = torch.cat(magnitudes)
         self.magnitudes.copy_(torch.stack([seen.quantile(0.01), seen.max()]))

@@ -62,7 +62,7 @@ class _Download(DataSource):
     root: Path | None = None
 
     def describe(self, train: Train) -> DataInfo:
-        return DataInfo(task=Task(classes=range(self.classes)), input_shape=self.input_shape)
+        return DataInfo(task=Task(classes=tuple(range(self.classes))), input_shape=self.input_shape)
 
     def build(self, train: Train) -> Dataset:
         from ensemblekit.data.arrays import dataset_from_arrays

@@ -7,6 +7,9 @@ from typing import Any
 class Observer:
     """Is told what happens, and changes nothing. Override what you need."""
 
+    def run_started(self, name: str) -> None:
+        """The next of a comparison's runs."""
+
     def note(self, text: str) -> None:
         """Something that the user should know about the run."""
 

@@ -33,7 +33,8 @@ class StageRun:
         self._job, self._stage, self._state, self._work = job, stage, state, work
         ensemble, plan = job.ensemble, job.plan
         self._epochs = plan.epochs_of(stage)
-        self._within = state.within = {"step": 0, "rate_factor": 1.0} | state.within
+        state.within = {"step": 0, "rate_factor": 1.0, **state.within}
+        self._within = state.within
         self._team = Team(list(ensemble.members), stage, ensemble.device)
         self._batches = Batches(job, stage, state.stage)
         self._phases = [

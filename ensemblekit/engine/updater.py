@@ -94,4 +94,4 @@ def rate_multiples(blocks: Sequence[ParameterBlock], rates: Mapping[str, float])
 
 def _per_member(tensor: Tensor, block: ParameterBlock) -> Tensor:
     """A view with one entry of the leading axis for each of the block's members."""
-    return torch.atleast_1d(tensor).unflatten(0, (len(block.members), -1))
+    return torch.unflatten(torch.atleast_1d(tensor), 0, (len(block.members), -1))

@@ -50,7 +50,7 @@ def load_ensemble(path: Path, catalog: Catalog) -> Ensemble:
 def _build(description: dict[str, Any], parts: _Parts) -> Ensemble:
     preprocessing, matrix = description["preprocessing"], description["matrix"]
     coding = Coding(
-        task=Task(**description["task"]),
+        task=Task(**{key: tuple(values) for key, values in description["task"].items()}),
         members=len(parts.learners),
         matrix=None if matrix is None else tuple(map(tuple, matrix)),
         boundary=description["boundary"],

@@ -32,9 +32,9 @@ def _first_pass(member: nn.Module, example: Tensor) -> object:
     if example.dim() != 4:
         return member(example)
     try:
-        return member.to(memory_format=torch.channels_last)(example)  # type: ignore[call-overload]
+        return member.to(memory_format=torch.channels_last)(example)
     except RuntimeError:  # Typically `.view` on a convolution's output.
-        member.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        member.to(memory_format=torch.contiguous_format)
         member.register_forward_pre_hook(_make_contiguous)
         return member(example)
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import attrs
-
+from ensemblekit.components.base import evolve
 from ensemblekit.components.kinds import Diversity, Objective
 from ensemblekit.errors import UsageError
 from ensemblekit.objectives.components import EnsembleLoss, TaskLoss, default_loss
@@ -45,7 +44,7 @@ def make_plan(recipe: Recipe, data: DataInfo, source: str = "the recipe") -> Pla
         _finish_stage(stage, number, recipe.diversity) if isinstance(stage, Stage) else stage
         for number, stage in enumerate(plan.stages, 1)
     ]
-    plan = attrs.evolve(plan, stages=(*stages, *_closing_stages(plan)))
+    plan = evolve(plan, stages=(*stages, *_closing_stages(plan)))
     if mistakes := find_mistakes(plan, data):
         raise report(source, mistakes)
     return plan
@@ -61,8 +60,8 @@ def _finish_stage(stage: Stage, number: int, diversity: tuple[Diversity, ...]) -
         else:
             objectives = tuple(EnsembleLoss(weight=o.weight) if type(o) is TaskLoss else o for o in phase.objectives)
         name = phase.name or " + ".join(objective.name for objective in objectives)
-        phases.append(attrs.evolve(phase, name=name, objectives=objectives))
-    return attrs.evolve(stage, name=stage.name or f"stage {number}", phases=tuple(phases))
+        phases.append(evolve(phase, name=name, objectives=objectives))
+    return evolve(stage, name=stage.name or f"stage {number}", phases=tuple(phases))
 
 
 def _closing_stages(plan: Plan) -> list[Stage | FitStage]:

@@ -18,7 +18,7 @@ from ensemblekit.recipe.schema import Recipe, Train
 
 PathName = str | PathLike[str]
 RecipeLike = PathName | Mapping[str, Any]
-Overrides = Mapping[str, Any] | Iterable[str]
+Overrides = Mapping[str, Any] | Iterable[str | tuple[str, Any]]
 
 # So that `train.optimizer.lr` can be set without naming the default optimizer.
 _NAMED_DEFAULTS = {
@@ -89,13 +89,17 @@ def source_table(data: PathName, catalog: Catalog) -> dict[str, Any]:
     )
 
 
+def as_list(overrides: Overrides) -> list[str | tuple[str, Any]]:
+    if isinstance(overrides, str):
+        return [overrides]
+    return list(overrides.items() if isinstance(overrides, Mapping) else overrides)
+
+
 def _as_pairs(overrides: Overrides, mistakes: list[Mistake]) -> list[tuple[str, Any]]:
-    if isinstance(overrides, Mapping):
-        return list(overrides.items())
     pairs = []
-    for text in [overrides] if isinstance(overrides, str) else overrides:
+    for change in as_list(overrides):
         try:
-            pairs.append(parse_assignment(text))
+            pairs.append(parse_assignment(change) if isinstance(change, str) else change)
         except UsageError as error:
             mistakes.append(Mistake(("--set",), str(error)))
     return pairs

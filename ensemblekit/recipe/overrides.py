@@ -19,6 +19,14 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     return key.strip(), parsed["value"] if len(parsed) == 1 else value
 
 
+def parse_sweep(text: str) -> tuple[str, list[Any]]:
+    """KEY=A,B,C."""
+    key, _ = parse_assignment(text)
+    listed = text.partition("=")[2]
+    _, values = parse_assignment(f"{key}=[{listed}]")
+    return key, values if isinstance(values, list) else [parse_assignment(f"{key}={v}")[1] for v in listed.split(",")]
+
+
 def assign(container: Any, key: tuple[str, ...], value: Any) -> Any:
     """A copy of `container` with the value under `key` replaced, or removed if `value` is None."""
     if not key:

@@ -14,8 +14,8 @@ from torch import Tensor
 from ensemblekit.data.rows import digest
 from ensemblekit.data.splitting import Splits
 from ensemblekit.engine.state import Checkpoints, State
-from ensemblekit.errors import UsageError
-from ensemblekit.files import read_tensors, write_tensors
+from ensemblekit.files import read_description, read_tensors, write_tensors
+from ensemblekit.runs.differences import refuse_differences
 from ensemblekit.runs.folder import RunFolder
 
 # An epoch's end is worth a checkpoint while writing them takes under this share of the time.
@@ -39,18 +39,21 @@ class FolderCheckpoints(Checkpoints):
         self._saved_at, self._cost = time.monotonic(), 0.0
         self._stopping = False
 
-    def load(self) -> tuple[State, dict[str, Tensor]] | None:
-        state, tensors = State(), {}
+    def check_data(self) -> None:
+        """Raises if the folder's checkpoint was made on other rows."""
         if self._folder.checkpoint.exists():
-            tensors, description = read_tensors(self._folder.checkpoint)
-            changed = [
-                f"{k} was {v}, is {self._data.get(k)}" for k, v in description["data"].items() if self._data.get(k) != v
-            ]
-            if changed:
-                raise UsageError("\n  ".join([f"{self._folder.path} was started on other data:", *changed]))
-            state = State(**description["state"])
+            refuse_differences(
+                self._folder, "other data", read_description(self._folder.checkpoint)["data"], self._data
+            )
+
+    def load(self) -> tuple[State, dict[str, Tensor]] | None:
+        if not self._folder.checkpoint.exists():
+            self._folder.write_history([])
+            return None
+        tensors, description = read_tensors(self._folder.checkpoint)
+        state = State(**description["state"])
         self._folder.write_history(state.history)
-        return (state, tensors) if tensors else None
+        return state, tensors
 
     def log(self, record: Mapping[str, Any]) -> None:
         self._folder.add_to_history(record)

@@ -1,5 +1,6 @@
 """From a recipe and its data to a trained ensemble and its figures. Nothing here touches a file."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def prepare_job(recipe: Recipe, dataset: Dataset, observer: Observer, source: st
     """Everything that can be refused is refused here."""
     plan = make_plan(recipe, dataset.info, source)
     splits = split(dataset, recipe.train)
-    ensemble = Ensemble(dataset.preprocessing, plan.members, plan.aggregator, plan.coding, recipe.seed)
+    ensemble = Ensemble(copy.deepcopy(dataset.preprocessing), plan.members, plan.aggregator, plan.coding, recipe.seed)
     rehearse(ensemble, plan, source)
     return Job(ensemble=ensemble, plan=plan, splits=splits, seed=recipe.seed, observer=observer)
 

@@ -39,7 +39,7 @@ class _LayerDifference(torch.autograd.Function):
                 mean += feature
             offsets = [torch.sub(feature, mean, alpha=1 / members) for feature in features]
             ctx.slope = 4 / ((members - 1) * mean.numel())
-        difference = torch.stack([_sum_of_squares(offset) for offset in offsets]).sum() * (ctx.slope / 2)
+        difference: Tensor = torch.stack([_sum_of_squares(offset) for offset in offsets]).sum() * (ctx.slope / 2)
         ctx.gain = gain if ceiling is None else (ceiling / difference).clamp_max(gain)
         ctx.offsets = offsets
         return difference

@@ -1,27 +1,26 @@
 """FDL's two plans."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
-
-import attrs
+from typing import Any, ClassVar, Literal
 
 from ensemblekit import (
     Constant,
     EnsembleLoss,
     Index,
+    MemberCount,
     Method,
     NonNegative,
     Optimizer,
     Phase,
     Plan,
     Positive,
-    Range,
     Setup,
     Sgd,
     Share,
     Stage,
     TaskLoss,
     component,
+    evolve,
 )
 from ensemblekit_fdl.objectives import FeatureDifference, Similarity
 
@@ -47,7 +46,7 @@ class Fdl(Method):
         "train": {"optimizer": {"name": "sgd", "lr": 0.05, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4}},
     }
 
-    members: Annotated[int, Range(at_least=2, at_most=5000)] | None = None
+    members: MemberCount | None = None
     schedule: Literal["fused", "paper"] = "fused"
     strength: NonNegative = 1.0
     pretrain_epochs: Index = 1
@@ -66,7 +65,7 @@ class Fdl(Method):
         pretraining = min(self.pretrain_epochs, setup.train.epochs - 1)
         stages = [Stage(name="fdl", epochs=setup.train.epochs - pretraining, phases=tuple(phases))]
         if pretraining:
-            steady = attrs.evolve(task, schedule=Constant())
+            steady = evolve(task, schedule=Constant())
             stages.insert(0, Stage(name="pretrain", epochs=pretraining, phases=(steady,), keep="last"))
         return setup.plan(members, stages)
 
@@ -94,14 +93,14 @@ class Fdl(Method):
         return Phase(
             name="fused",
             objectives=(TaskLoss(), Similarity(), difference),
-            optimizer=attrs.evolve(main, weight_decay=decay),
+            optimizer=evolve(main, weight_decay=decay),
         )
 
     def _difference_optimizer(self, main: Optimizer) -> Optimizer:
         if isinstance(main, Sgd):
             momentum = self.difference_momentum
-            return attrs.evolve(main, lr=self.difference_lr, momentum=momentum, nesterov=main.nesterov and momentum > 0)
-        return attrs.evolve(main, lr=self.difference_lr)
+            return evolve(main, lr=self.difference_lr, momentum=momentum, nesterov=main.nesterov and momentum > 0)
+        return evolve(main, lr=self.difference_lr)
 
     def _head_phase(self, setup: Setup) -> Phase:
         return Phase(
@@ -111,7 +110,8 @@ class Fdl(Method):
             optimizer=Sgd(
                 lr=self.head_lr, momentum=0.9, nesterov=True, weight_decay=setup.train.optimizer.weight_decay
             ),
-            schedule=Constant(),
+            # At a constant rate the head ends wherever its last few batches left it, often below the plain mean.
+            schedule=Constant() if self.schedule == "paper" else None,
             reuse_outputs=self.schedule == "fused",
         )
 

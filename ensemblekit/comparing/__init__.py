@@ -1,0 +1,1 @@
+"""Running several recipes over seeds, and telling whether they differ."""
