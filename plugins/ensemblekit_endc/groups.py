@@ -104,4 +104,4 @@ class StackedGroup(_FlatGroup):
                 shared = False
             else:
                 values = functional.leaky_relu(values, slope) if isinstance(layer, Activation) else layer(values)
-        return values.flatten(1).unflatten(1, (chains, -1)).transpose(0, 1)
+        return values.reshape(len(values), chains, self._first.outputs).transpose(0, 1)

@@ -27,10 +27,9 @@ def _weight_column(kernel: Pointer[float], at: int, row: int) -> Column:
 
 @compiled
 def _dot(left: Column, right: Column, total: Vector) -> Vector:
-    total = multiply_add(left[0], right[0], total)
-    total = multiply_add(left[1], right[1], total)
-    total = multiply_add(left[2], right[2], total)
-    return total
+    total = multiply_add(left[1], right[1], multiply_add(left[0], right[0], total))
+    result: Vector = multiply_add(left[2], right[2], total)
+    return result
 
 
 @compiled

@@ -60,7 +60,16 @@ class _Differentiable(torch.autograd.Function):
         padded = jacobians.new_zeros(chains, tiles * LANES, 1)
         padded[:, : output_gradients.shape[1]] = output_gradients
         gradients = jacobians.new_empty(chains, parameter_count)
-        _launch(weigh_jacobians, chains, BackwardJob(jacobians, padded, gradients, tiles, parameter_count))
+        _launch(
+            weigh_jacobians,
+            chains,
+            BackwardJob,
+            jacobians=jacobians,
+            output_gradients=padded,
+            gradients=gradients,
+            tiles=tiles,
+            parameter_count=parameter_count,
+        )
         return None, None, gradients, None
 
 
@@ -73,7 +82,10 @@ def _forward(
     workers = min(torch.get_num_threads(), chains * tiles)
     outputs = parameters.new_empty(chains, tiles * LANES, 1)
     jacobians = parameters.new_empty(chains, tiles, parameter_count if wants_jacobians else 0, LANES)
-    job = ForwardJob(
+    _launch(
+        run_chains,
+        workers,
+        ForwardJob,
         steps=program.steps,
         pixel_places=program.pixel_places,
         images=images,
@@ -94,15 +106,14 @@ def _forward(
         spare_plane=program.spare_plane,
         leak=float(leak),
     )
-    _launch(run_chains, workers, job)
     return outputs[:, :samples], jacobians
 
 
-def _launch(task: Callable[..., None], count: int, job: ForwardJob | BackwardJob) -> None:
-    """Share `range(count)` among torch's threads, each of which calls `task(begin, end, job)`."""
-    function, layout = _compile(task, type(job))
-    arguments = layout.pack(*[field.data_ptr() if isinstance(field, Tensor) else field for field in job])
-    if _parallel_for()(0, count, 1, function.address, arguments):
+def _launch(task: Callable[..., None], count: int, job: type, **fields: Tensor | float) -> None:
+    """Share `range(count)` among torch's threads, each of which calls `task(begin, end, job(**fields))`."""
+    function, layout = _compile(task, job)
+    values = {name: field.data_ptr() if isinstance(field, Tensor) else field for name, field in fields.items()}
+    if _parallel_for()(0, count, 1, function.address, layout.pack(*job(**values))):
         raise RuntimeError("torch could not run the chain kernel on its threads")
 
 

@@ -81,7 +81,8 @@ def _step(layer: nn.Module, source: Planes, position: int) -> Step:
     if isinstance(layer, nn.Linear):
         target = _place(_end(source), layer.out_features, 1, 1)
         return Step(DENSE, source, target, position, position + layer.weight.numel())
-    assert isinstance(layer, nn.MaxPool2d | nn.AvgPool2d) and isinstance(layer.stride, int)
+    assert isinstance(layer, nn.MaxPool2d | nn.AvgPool2d)
+    assert isinstance(layer.stride, int)
     height, width = (pooled_side(side, layer.stride) for side in (source.height, source.width))
     target = _place(_end(source), source.channels, height, width)
     if isinstance(layer, nn.AvgPool2d):

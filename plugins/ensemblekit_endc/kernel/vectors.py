@@ -2,7 +2,9 @@
 
 import operator
 import platform
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 import numba
@@ -27,7 +29,7 @@ class Vector(Protocol):
 
 
 class Pointer(Protocol[_Item]):
-    """A C pointer: no bounds, and a negative index looks backwards."""
+    """A C pointer: no bounds, and a negative index looks backwards. Python passes a contiguous tensor for it."""
 
     def __getitem__(self, index: int) -> _Item: ...
     def __setitem__(self, index: int, value: _Item) -> None: ...
@@ -37,7 +39,10 @@ class VectorType(types.Type):
     """numba's name for `Vector`."""
 
     def __init__(self) -> None:
-        super().__init__(name="endc_vector")
+        # numba's cache knows a function by its own file and its argument types. With every file's content in this
+        # name, a change to any of them compiles the kernel again.
+        sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        super().__init__(name=f"endc_vector_{zlib.crc32(sources):x}")
 
 
 VECTOR = VectorType()
@@ -46,12 +51,17 @@ VECTOR = VectorType()
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: VectorType) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 def compiled(function: _Function) -> _Function:
     """Compile a function that only other compiled functions call."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "forceinline": True}
+    options: dict[str, Any] = {
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "error_model": "numpy",
+        "forceinline": True,
+    }
     return cast(_Function, numba.njit(**options)(function))
 
 
