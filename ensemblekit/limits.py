@@ -2,8 +2,9 @@
 
 MEMBERS = 5_000
 CLASSES = 100_000
+CATEGORIES = 1_000
 RECIPE_BYTES = 1_000_000
-PIXELS_PER_IMAGE = 150_000_000
+PIXELS_PER_IMAGE = 80_000_000
 
 # Fewer validation rows than this choose an epoch or fit a combiner mostly by luck.
 TRUSTED_VALIDATION_ROWS = 100

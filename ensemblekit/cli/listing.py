@@ -35,7 +35,11 @@ def listing(catalog: Catalog, kind: str | None, name: str | None) -> str:
 def option_rows(cls: type) -> list[tuple[str, str, str]]:
     """Each option's name, type and default."""
     hints = option_types(cls)
-    return [(field.name, describe_type(hints[field.name]), _default(field.default)) for field in attrs.fields(cls)]
+    return [
+        (field.name, describe_type(hints[field.name]), _default(field.default))
+        for field in attrs.fields(cls)
+        if field.name in hints
+    ]
 
 
 def _entries(catalog: Catalog, kind: str) -> dict[str, str]:

@@ -84,11 +84,12 @@ def check(recipe: str, data: Path | None, overrides: tuple[str, ...]) -> None:
     from ensemblekit.components.discovery import discover
     from ensemblekit.recipe.loading import load_recipe
 
-    checked = load_recipe(recipe, discover(), data=data, overrides=overrides)
+    catalog = discover()
+    checked = load_recipe(recipe, catalog, data=data, overrides=overrides)
 
     from ensemblekit.runs.checking import check_recipe
 
-    click.echo(printable("\n".join(check_recipe(checked, recipe))))
+    click.echo(printable("\n".join(check_recipe(checked, catalog, recipe))))
 
 
 @main.command("list")
@@ -123,27 +124,40 @@ def init(recipe: str, file: Path | None) -> None:
 @click.argument("run_folder", metavar="RUN", type=_PATH)
 @click.argument("inputs", metavar="INPUT...", type=_PATH, nargs=-1, required=True)
 @click.option("--output", type=_PATH, help="A CSV file to write.  [default: standard output]")
+@click.option(
+    "--stop-at", type=float, metavar="CONFIDENCE", help="Ask no more members once those so far are this sure."
+)
+@click.option("--uncertainty", is_flag=True, help="Add the columns entropy and mutual_information.")
 @_device
-def predict(run_folder: Path, inputs: tuple[Path, ...], output: Path | None, device: str) -> None:
-    """Predict for images, folders of images, or .npz and .npy arrays."""
-    import itertools
-
+def predict(
+    run_folder: Path,
+    inputs: tuple[Path, ...],
+    output: Path | None,
+    stop_at: float | None,
+    uncertainty: bool,
+    device: str,
+) -> None:
+    """Predict for images, folders of images, .npz and .npy arrays, or tables."""
+    from ensemblekit.ensemble.cascade import Cascade
     from ensemblekit.files import replacing
-    from ensemblekit.runs.predicting import columns, predict_files
+    from ensemblekit.runs.predicting import predict_files
     from ensemblekit.runs.using import load
 
     if output is not None and output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise UsageError(f"{output} is also an input, and would be overwritten.")
+    if stop_at is not None and uncertainty:
+        raise UsageError("--uncertainty needs every member's answer, so it cannot go with --stop-at.")
     ensemble = load(run_folder, device=device)
-    predictions = predict_files(ensemble, inputs)
-    first = list(itertools.islice(predictions, 1))  # So that an input that is refused prints no header.
-    rows = itertools.chain([columns(ensemble)], first, predictions)
+    cascade = None if stop_at is None else Cascade(ensemble, stop_at)
+    rows = predict_files(ensemble, inputs, cascade, uncertainty)
     if output is None:
         write_csv(sys.stdout, rows)
-        return
-    with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        write_csv(file, rows)
-    click.echo(printable(f"Wrote {output}."))
+    else:
+        with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, rows)
+        click.echo(printable(f"Wrote {output}."))
+    if cascade:
+        click.echo(f"Stopping early saved {cascade.saved:.0%} of the members' work.", err=True)
 
 
 @main.command()
@@ -193,3 +207,27 @@ def compare(recipes: tuple[str, ...], sweep: str | None, **options: Any) -> None
     show_comparison(result)
     if sweep and options["on"] == "test":
         click.echo("To choose a value, add --on validation: choosing by the test rows flatters the winner.")
+
+
+@main.command()
+@click.argument("run_folder", metavar="RUN", type=_PATH)
+def report(run_folder: Path) -> None:
+    """Write a run's report.html again."""
+    from ensemblekit.runs import using
+
+    click.echo(printable(f"Wrote {using.report(run_folder)}."))
+
+
+@main.command()
+@click.argument("run_folder", metavar="RUN", type=_PATH)
+@click.argument("file", metavar="FILE.onnx", type=_PATH)
+def export(run_folder: Path, file: Path) -> None:
+    """Write a run's whole model as one ONNX file, checked against onnxruntime."""
+    from ensemblekit.ensemble import exporting
+    from ensemblekit.runs.folder import RunFolder
+    from ensemblekit.runs.using import load
+
+    if file.suffix.lower() != ".onnx":
+        raise UsageError(f"the name {file} must end in .onnx.")
+    exporting.export(load(run_folder), file, RunFolder(run_folder).sample_inputs())
+    click.echo(printable(f"Wrote {file}. onnxruntime gives the same answers as the model."))

@@ -10,7 +10,7 @@ from rich.text import Text
 from ensemblekit.comparing.results import Comparison
 from ensemblekit.evaluation.figures import Figures
 from ensemblekit.evaluation.table import results_table
-from ensemblekit.runs.job import Result
+from ensemblekit.runs.result import Result
 from ensemblekit.text import printable
 
 
@@ -24,7 +24,7 @@ def show_run(result: Result, notes_shown: Sequence[str]) -> None:
         if note not in notes_shown:
             print(printable(f"Note: {note}"))
     print(f"{metrics['parameters']:,} parameters, trained in {metrics['train_seconds']:.1f} s on {metrics['device']}.")
-    print(printable(f"The results are in {result.folder}"))
+    print(printable(f"The results are in {result.folder}; open report.html there."))
 
 
 def show_comparison(comparison: Comparison) -> None:

@@ -61,7 +61,7 @@ def compare(
     if seeds < 1 or not recipes or (sweep and not sweep[1]):
         raise UsageError("a comparison needs at least one recipe, one seed and, in a sweep, one value.")
     variants = _variants(_labelled(recipes), sweep, folds, data, overrides, catalog)
-    homes = _check(variants, on)
+    homes = _check(variants, on, catalog)
 
     runs: list[list[list[dict[str, float]]]] = [[[] for _ in range(folds or 1)] for _ in variants]
     first_seed, total, done = variants[0].recipe.seed, len(variants) * (folds or 1) * seeds, 0
@@ -75,7 +75,7 @@ def compare(
                 done += 1
                 observer.run_started(f"{done}/{total} {variant.label}, {name}" + " (done before)" * folder.finished)
                 if not folder.finished:
-                    place = Place(out=folder.path, resume=True, device=device)
+                    place = Place(out=folder.path, resume=True, device=device, report=False)
                     run_recipe(recipe, variant.label, place, observer, catalog, variant.dataset)
                 own_runs[fold].append(run_figures(folder.read_metrics(), on))
 
@@ -116,18 +116,18 @@ def _variants(
         baseline = len(variants) if len(recipes) > 1 else 0
         for label, source in recipes.items():
             recipe = load_recipe(source, catalog, data=data, overrides=[*given, *change])
-            if (key := repr(recipe.data)) not in datasets:
+            if (key := repr((recipe.data, recipe.train.image_size))) not in datasets:
                 datasets[key] = recipe.data.build(recipe.train)
             swept = "".join(f" {key}={v if isinstance(v, str) else show_value(v)}" for key, v in change)
             variants.append(_Variant(label=label + swept, recipe=recipe, dataset=datasets[key], baseline=baseline))
     return variants
 
 
-def _check(variants: Sequence[_Variant], on: str) -> list[str]:
+def _check(variants: Sequence[_Variant], on: str, catalog: Catalog) -> list[str]:
     """Refuses before any training. Gives each variant's folder, named with a digest of its recipe and data."""
     homes, judged = [], []
     for variant in variants:
-        splits = prepare_job(variant.recipe, variant.dataset, Observer(), f"the recipe {variant.label}").splits
+        splits = prepare_job(variant.recipe, variant.dataset, catalog, Observer(), f"the recipe {variant.label}").splits
         rows = splits.test if on == "test" else splits.validation
         if not len(rows):
             raise UsageError(f"{variant.label} has no {on} rows.")

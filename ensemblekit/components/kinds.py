@@ -11,6 +11,7 @@ from ensemblekit.components.base import Component, NonNegative, Positive, compon
 if TYPE_CHECKING:
     from pathlib import Path
 
+    import matplotlib.figure
     import torch
     from torch import Tensor, nn
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ensemblekit.plan.plan import Plan, Setup
     from ensemblekit.plan.schedules import Progress
     from ensemblekit.recipe.schema import Train
+    from ensemblekit.reporting.view import RunView
     from ensemblekit.task import Coding, DataInfo, Matrix
 
 
@@ -32,9 +34,9 @@ class DataSource(Component, ABC):
     @abstractmethod
     def build(self, train: Train) -> Dataset: ...
 
-    def describe(self, train: Train) -> DataInfo:
-        """Override this where the answer is known without reading the data."""
-        return self.build(train).info
+    def describe(self) -> DataInfo | None:
+        """What the data is, if that is known without reading it. It lets `check` do without a download."""
+        return None
 
     @classmethod
     def reads(cls, path: Path) -> bool:
@@ -43,14 +45,34 @@ class DataSource(Component, ABC):
 
 
 @component
+class Tuning:
+    """How a pretrained learner wants to be trained.
+
+    Its module takes pixels from 0 to 1 in squares of `image_size`, and its parameters are `backbone.*` and others.
+    """
+
+    image_size: int
+    head_epochs: int
+    backbone_rate: float
+
+
+@component
 class Learner(Component, ABC):
-    """A member's architecture."""
+    """A member's architecture. A `trained` one's modules are ready to use as they are built."""
 
     kind = "learner"
+    trained: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         """A newly initialised module from (B, *input_shape) to raw scores (B, outputs)."""
+
+    def start(self, member: nn.Module) -> None:
+        """Load weights into a member that is about to train. This is not called when a saved model is loaded."""
+
+    @property
+    def tuning(self) -> Tuning | None:
+        return None
 
 
 @component
@@ -198,6 +220,21 @@ class Controller(Component, ABC):
         """`state` starts empty, is the controller's to change, and is checkpointed as JSON."""
 
 
+@component
+class Figure(Component, ABC):
+    """A picture in the report. Every registered one is drawn for the runs that it `applies` to."""
+
+    kind = "figure"
+    title: ClassVar[str]
+    inches: ClassVar[tuple[float, float]] = (5.5, 4.2)
+
+    @abstractmethod
+    def applies(self, run: RunView) -> bool: ...
+
+    @abstractmethod
+    def draw(self, run: RunView, canvas: matplotlib.figure.Figure) -> None: ...
+
+
 KINDS: tuple[type[Component], ...] = (
     Method,
     Learner,
@@ -211,4 +248,5 @@ KINDS: tuple[type[Component], ...] = (
     Optimizer,
     Schedule,
     Controller,
+    Figure,
 )

@@ -12,11 +12,11 @@ from ensemblekit.data.dataset import Dataset
 from ensemblekit.data.images import Images
 from ensemblekit.data.labels import TaskKind, encode_labels
 from ensemblekit.data.preprocessing import Standardised, as_array, as_tensor
-from ensemblekit.data.rows import TensorRows
+from ensemblekit.data.rows import TensorRows, number_groups
 from ensemblekit.errors import UsageError, suggest
 
 _PARTS = ("train", "val", "test")
-_KEYS = (*(f"{axis}_{part}" for part in _PARTS for axis in "xy"), "class_names")
+_KEYS = (*(f"{axis}_{part}" for part in _PARTS for axis in "xy"), "class_names", "groups")
 
 
 def read_npz(path: Path, keys: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:
@@ -32,7 +32,7 @@ def read_npz(path: Path, keys: tuple[str, ...] | None = None) -> dict[str, np.nd
 def dataset_from_arrays(arrays: Mapping[str, Any], kind: TaskKind | None = None) -> Dataset:
     for key in arrays:
         # Other arrays may ride along, but one that looks like a part must not be passed over.
-        if key not in _KEYS and key.lower().startswith(("x", "y", "class")):
+        if key not in _KEYS and key.lower().startswith(("x", "y", "class", "group")):
             raise UsageError(f"there is an array called {key!r}. {suggest(key.lower(), _KEYS)}")
     parts = [part for part in _PARTS if part == "train" or {f"x_{part}", f"y_{part}"} & set(arrays)]
     if missing := [key for part in parts for key in (f"x_{part}", f"y_{part}") if key not in arrays]:
@@ -51,6 +51,8 @@ def dataset_from_arrays(arrays: Mapping[str, Any], kind: TaskKind | None = None)
         if inputs[part].shape[1:] != shape:
             raise UsageError(f"x_{part} has rows of shape {inputs[part].shape[1:]}, but x_train's are {shape}.")
         rows[part] = TensorRows(as_tensor(inputs[part], f"x_{part}"), part_targets)
+    if "groups" in arrays:
+        rows["train"].groups = number_groups(arrays["groups"], len(rows["train"]))
     preprocessing = Images(shape) if len(shape) == 3 else Standardised(shape)
     return Dataset(
         task=task, preprocessing=preprocessing, train=rows["train"], validation=rows.get("val"), test=rows.get("test")

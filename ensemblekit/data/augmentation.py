@@ -1,4 +1,4 @@
-"""Random flips and crops of a whole batch of stored images (B, H, W, C)."""
+"""Random flips, crops and zooms of a whole batch of images, as stored: (B, H, W, C)."""
 
 import torch
 from torch import Tensor
@@ -10,6 +10,21 @@ def draw_changes(augment: Augment, rows: int, random: torch.Generator) -> Tensor
     """For each row, whether to flip it and the top and left of its crop: (rows, 3)."""
     flips = torch.randint(1 + augment.flip, (rows, 1), generator=random)
     return torch.cat([flips, torch.randint(2 * augment.crop + 1, (rows, 2), generator=random)], 1)
+
+
+def draw_zooms(augment: Augment, rows: int, random: torch.Generator) -> Tensor:
+    """For each row, the affine map (2, 3) to a part whose sides are in a ratio between 3:4 and 4:3."""
+    area, ratio, *place = torch.rand(4, rows, generator=random)
+    side, stretch = (augment.zoom + (1 - augment.zoom) * area).sqrt(), (4 / 3) ** (ratio - 0.5)
+    sides = torch.stack([side * stretch, side / stretch], 1).clamp_max(1)
+    return torch.cat([sides.diag_embed(), ((2 * torch.stack(place, 1) - 1) * (1 - sides))[..., None]], 2)
+
+
+def apply_zooms(images: Tensor, zooms: Tensor) -> Tensor:
+    """This one takes preprocessed images (B, C, H, W)."""
+    grid = torch.nn.functional.affine_grid(zooms, list(images.shape), align_corners=False)
+    zoomed = torch.nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return zoomed.contiguous(memory_format=torch.channels_last)
 
 
 def apply_changes(images: Tensor, changes: Tensor, augment: Augment) -> Tensor:

@@ -16,6 +16,7 @@ class Dataset:
     train: Rows
     validation: Rows | None = None
     test: Rows | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def info(self) -> DataInfo:

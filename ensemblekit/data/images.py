@@ -9,28 +9,49 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ensemblekit.data.pictures import read_picture
+from ensemblekit.data.pictures import read_pictures
 from ensemblekit.data.preprocessing import Standardised
+from ensemblekit.data.rows import Rows
 from ensemblekit.errors import UsageError
 
 
 class Images(Standardised):
-    """Takes arrays (B, H, W, C), or (B, H, W) for one channel, and lists of image files or PIL images of any size."""
+    """Takes arrays (B, H, W, C), or (B, H, W) for one channel, and lists of image files or PIL images of any size.
+
+    side: members get squares of this size, whatever the stored one.
+    pixels: members get values from 0 to 1, and standardise them themselves.
+    """
 
     kind = "images"
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], side: int | None = None, pixels: bool = False) -> None:
         super().__init__(shape)
         height, width, channels = shape
-        self.input_shape = (channels, height, width)
+        self.input_shape = (channels, side or height, side or width)
+        self._side, self._pixels = side, pixels
+
+    def settings(self) -> dict[str, Any]:
+        return {"shape": self.shape, "side": self._side, "pixels": self._pixels}
+
+    def fit(self, rows: Rows) -> None:
+        super().fit(rows)
+        if self._pixels:
+            self.offset.zero_()
+            self.gain.fill_(1 / 255 if self.eight_bit or self.magnitudes[1] > 1 else 1)
+            if self.magnitudes[1] > 255 or next(rows.in_order(256)).min() < 0:
+                raise UsageError("a pretrained learner needs raw pixels, from 0 to 255 or from 0 to 1.")
 
     def forward(self, prepared: Tensor) -> Tensor:
         """To (B, C, H, W), with channels-last strides."""
         # Whole image rows at a time: an axis of three channels is too short for vector instructions.
-        width = self.shape[1]
+        height, width, channels = self.shape
         lines = prepared.flatten(2).to(torch.float32, copy=True)
         lines.sub_(self.offset.expand(width, -1).flatten()).mul_(self.gain.expand(width, -1).flatten())
-        return lines.view(prepared.shape).permute(0, 3, 1, 2)
+        images = lines.view(-1, height, width, channels).permute(0, 3, 1, 2)
+        if self.input_shape[1:] == (height, width):
+            return images
+        shrinks = self.input_shape[1] < max(height, width)
+        return torch.nn.functional.interpolate(images, self.input_shape[1:], mode="bilinear", antialias=shrinks)
 
     def prepare(self, raw: Any, size: int) -> Iterator[Tensor]:
         pictures = raw if isinstance(raw, list | tuple) else [raw]
@@ -38,12 +59,12 @@ class Images(Standardised):
             yield from super().prepare(raw, size)
             return
         for start in range(0, len(pictures), size):
-            batch = np.stack([read_picture(picture, self.shape) for picture in pictures[start : start + size]])
-            yield from super().prepare(batch, size)
+            yield from super().prepare(read_pictures(pictures[start : start + size], self.shape), size)
 
     def _with_row_axis(self, array: np.ndarray) -> np.ndarray:
-        if self.shape[2] == 1 and array.shape[1:] == self.shape[:2]:
+        height, width, channels = self.shape
+        if channels == 1 and array.shape[1:] == (height, width):
             return array[..., None]
-        if array.shape[1:] == self.input_shape != self.shape:
+        if array.shape[1:] == (channels, height, width) != self.shape:
             raise UsageError(f"the input has shape {array.shape}, with channels first; the model takes them last.")
         return super()._with_row_axis(array)

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ensemblekit import limits
 from ensemblekit.data.preprocessing import as_array, as_tensor
+from ensemblekit.data.rows import Rows
 from ensemblekit.errors import UsageError
-from ensemblekit.task import Task
+from ensemblekit.task import Label, Task
 
 TaskKind = Literal["classification", "regression"]
 
@@ -78,3 +79,27 @@ def _names_of(classes: np.ndarray, names: Sequence[str]) -> list[str]:
     elif classes.dtype.kind in "iu" and classes[0] >= 0 and classes[-1] < len(names):
         return [names[label] for label in classes]
     raise UsageError(f"class_names has {len(names)} names, which do not match the {len(classes)} different labels.")
+
+
+def match_classes(known: Task, found: Task) -> list[int]:
+    """For each class of `found`, its number in `known`, or -1.
+
+    Classes are matched by name, or by label where that fails and one side has no names of its own.
+    """
+    if found.kind != known.kind:
+        raise UsageError(f"{known.kind} and {found.kind} do not go together; set the data's task.")
+    unnamed = any(task == Task(classes=task.classes) for task in (found, known))
+    by_name = set(found.class_names) <= set(known.class_names) or not unnamed
+    ours, theirs = (task.class_names if by_name else task.classes for task in (known, found))
+    numbers: dict[Label, int] = {key: number for number, key in enumerate(ours)}
+    by_text = {str(key): number for key, number in numbers.items()}  # A folder called 7 is the label 7.
+    return [numbers.get(key, by_text.get(str(key), -1)) for key in theirs]
+
+
+def with_classes_of(known: Task, rows: Rows, found: Task) -> Rows:
+    """The rows, whose class numbers are those of `found`, with those of `known`."""
+    if not (numbers := match_classes(known, found)):
+        return rows
+    if unknown := [found.class_names[k] for k in rows.targets.unique().tolist() if numbers[k] < 0]:
+        raise UsageError(f"the data has classes that the model does not know: {', '.join(unknown[:10])}.")
+    return rows.with_targets(torch.tensor(numbers)[rows.targets])

@@ -1,16 +1,36 @@
 """Reading image files."""
 
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+import torch
+from PIL import ExifTags, Image, ImageOps
 
+from ensemblekit import limits
 from ensemblekit.errors import UsageError
 
-ENDINGS = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
-)
+Picture = str | PathLike[str] | Image.Image
+
+# HEIC is listed so that such photos are named as unreadable, rather than passed over.
+_ENDINGS = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".ppm",
+    ".pgm",
+    ".heic",
+}
 _MODES = {1: "L", 3: "RGB"}
 
 
@@ -19,8 +39,8 @@ def find_pictures(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in ENDINGS
-        and path.is_file()
+        if path.suffix.lower() in _ENDINGS
+        and not path.is_dir()
         and not any(is_hidden(part) for part in path.relative_to(folder).parts)
     )
 
@@ -29,21 +49,48 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def read_picture(picture: str | PathLike[str] | Image.Image, shape: tuple[int, ...]) -> np.ndarray:
+def workers() -> ThreadPoolExecutor:
+    """Pillow decodes without the interpreter lock, so threads serve."""
+    return ThreadPoolExecutor(torch.get_num_threads())
+
+
+def picture_form(path: Path) -> tuple[tuple[int, int], bool]:
+    """Its upright height and width, and whether it is stored as grey."""
+    with _opened(path) as image:
+        sideways = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) >= 5
+        size = (image.width, image.height) if sideways else (image.height, image.width)
+        return size, image.mode in ("1", "L", "LA") or image.mode.startswith("I")
+
+
+def read_pictures(pictures: Sequence[Picture], shape: tuple[int, ...]) -> np.ndarray:
+    with workers() as pool:
+        return np.stack(list(pool.map(lambda picture: read_picture(picture, shape), pictures)))
+
+
+def read_picture(picture: Picture, shape: tuple[int, ...]) -> np.ndarray:
     """Upright, scaled to cover `shape` (H, W, C), and cut from the middle; as uint8."""
     height, width, channels = shape
     if channels not in _MODES:
         raise UsageError(f"the model takes {channels} channels, so it needs arrays and cannot read image files.")
+    with _opened(picture) as opened:
+        if opened is not picture:
+            opened.draft(None, (2 * max(height, width),) * 2)  # A JPEG decodes faster at a fraction of its size.
+        image = _upright(opened, _MODES[channels])
+    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)).reshape(shape)
+
+
+@contextmanager
+def _opened(picture: Picture) -> Iterator[Image.Image]:
     try:
         if isinstance(picture, Image.Image):
-            image = _upright(picture, _MODES[channels])
-        else:
-            with Image.open(Path(picture)) as opened:
-                opened.draft(None, (2 * max(height, width),) * 2)
-                image = _upright(opened, _MODES[channels])
+            yield picture
+            return
+        with Image.open(Path(picture)) as image:
+            if image.width * image.height > limits.PIXELS_PER_IMAGE:
+                raise ValueError(f"it has more than {limits.PIXELS_PER_IMAGE:,} pixels")
+            yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"{picture} cannot be read as an image: {error}") from None
-    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)).reshape(shape)
 
 
 def _upright(image: Image.Image, mode: str) -> Image.Image:

@@ -22,6 +22,14 @@ class Preprocessing(nn.Module, ABC):
     kind: ClassVar[str]
     input_shape: tuple[int, ...]
 
+    @property
+    def reads(self) -> str:
+        """The kind of raw input that it takes."""
+        return self.kind
+
+    def description(self) -> dict[str, Any]:
+        return {"kind": self.kind, "settings": self.settings()}
+
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The arguments that make this object again, as JSON."""
@@ -46,6 +54,7 @@ class Standardised(Preprocessing):
     gain: Tensor
     offset: Tensor
     magnitudes: Tensor
+    eight_bit: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -53,12 +62,13 @@ class Standardised(Preprocessing):
         self.register_buffer("gain", torch.ones(shape[-1]))
         self.register_buffer("offset", torch.zeros(shape[-1]))
         self.register_buffer("magnitudes", torch.tensor([0.0, torch.inf]))
+        self.register_buffer("eight_bit", torch.tensor(False))
 
     def settings(self) -> dict[str, Any]:
         return {"shape": self.shape}
 
     def example(self) -> Tensor:
-        return torch.zeros(2, *self.shape)
+        return torch.zeros(2, *self.shape, dtype=torch.uint8 if self.eight_bit else torch.float32)
 
     def forward(self, prepared: Tensor) -> Tensor:
         return (prepared.float() - self.offset) * self.gain
@@ -72,6 +82,7 @@ class Standardised(Preprocessing):
             shift, share = batch_mean - mean, len(values) / (count + len(values))
             count, mean = count + len(values), mean + shift * share
             spread = spread + variance * len(values) + shift.square() * len(values) * (1 - share)
+            self.eight_bit.fill_(batch.dtype == torch.uint8)
             magnitudes.append(_magnitudes(batch.cpu()))
         deviation = (spread / count).sqrt()
         self.offset.copy_(mean)

@@ -7,14 +7,25 @@ import functools
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ensemblekit.errors import UsageError
+
 
 class Rows(ABC):
-    """Some rows of a source. `targets` (R,) are class numbers or float values, and `index` the rows' places in it."""
+    """Some rows of a source. `targets` (R,) are class numbers or float values, and `index` the rows' places in it.
+
+    groups: a number for each row, if rows with one number must stay on one side of a split.
+    own_steps: if the source makes its own batches, how many in an epoch. Its rows then cannot be picked or divided.
+    """
+
+    groups: Tensor | None = None
+    own_steps: int | None = None
+    draws_random_numbers = False
 
     def __init__(self, targets: Tensor) -> None:
         self.targets = targets
@@ -27,6 +38,7 @@ class Rows(ABC):
         """Shares the inputs with this one."""
         part = copy.copy(self)
         part.index, part.targets = self.index[places], self.targets[places]
+        part.groups = None if self.groups is None else self.groups[places]
         return part
 
     def with_targets(self, targets: Tensor) -> Self:
@@ -40,6 +52,14 @@ class Rows(ABC):
 
     def in_order(self, size: int) -> Iterator[Tensor]:
         return self.read(torch.arange(len(self)).split(size))
+
+    def raw(self) -> Iterator[Any]:
+        """The rows in order, in a form that any model's `predict` takes, whatever its own preprocessing."""
+        return self.in_order(4096)
+
+    def own_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """With `own_steps`: one epoch's prepared inputs and targets."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -78,3 +98,9 @@ class TensorRows(Rows):
 
 def digest(tensor: Tensor) -> str:
     return f"{zlib.crc32(tensor.contiguous().numpy().data):08x}"
+
+
+def number_groups(labels: Any, rows: int) -> Tensor:
+    if np.shape(labels) != (rows,):
+        raise UsageError(f"the groups have shape {np.shape(labels)}, where one for each of {rows:,} rows is needed.")
+    return torch.from_numpy(np.unique(np.asarray(labels).astype(str), return_inverse=True)[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from ensemblekit.components.base import component
+from ensemblekit.components.base import NonNegative, component
 from ensemblekit.components.kinds import DataSource
 from ensemblekit.errors import UsageError
 from ensemblekit.task import DataInfo, Task
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @component
 class Arrays(DataSource):
-    """An .npz file with x_train and y_train, and optionally x_val, y_val, x_test, y_test and class_names.
+    """An .npz file with x_train and y_train, and optionally x_val, y_val, x_test, y_test, class_names and groups.
 
     Rows are vectors (N, features) or images, (N, H, W) or (N, H, W, C).
 
@@ -44,6 +44,84 @@ class Arrays(DataSource):
 
 
 @component
+class ImageFolder(DataSource):
+    """A folder of images for each class, directly or under train/, val/ and test/.
+
+    Images are scaled to train.image_size. Without that they keep their size if all share one of up to 256 pixels, and
+    become 64x64 otherwise.
+
+    memory_gb: a set that needs more than this, once scaled, is read from disk in each epoch.
+    """
+
+    name = "image_folder"
+
+    path: Path
+    memory_gb: NonNegative = 4.0
+
+    @classmethod
+    def reads(cls, path: Path) -> bool:
+        return path.is_dir()
+
+    def build(self, train: Train) -> Dataset:
+        from ensemblekit.data.folders import dataset_from_folder
+
+        return dataset_from_folder(self.path, train.image_size, self.memory_gb * 1e9)
+
+
+@component
+class Table(DataSource):
+    """A .csv, .tsv, .txt or .parquet file with a header.
+
+    target: the column to predict.
+    task: by default regression if the target has fractions, and classification otherwise.
+    categorical: columns that are categories although they look like numbers.
+    ignore: columns to leave out.
+    group: a column whose rows of one value stay on one side of every split.
+    delimiter, decimal: found from the file by default.
+    """
+
+    name = "table"
+
+    path: Path
+    target: str
+    task: Literal["classification", "regression"] | None = None
+    categorical: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    group: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+
+    @classmethod
+    def reads(cls, path: Path) -> bool:
+        return path.suffix.lower() in (".csv", ".tsv", ".txt", ".parquet")
+
+    def build(self, train: Train) -> Dataset:
+        from ensemblekit.data.table_files import Dialect
+        from ensemblekit.data.tables import dataset_from_table
+
+        return dataset_from_table(
+            self.path,
+            Dialect(delimiter=self.delimiter, decimal=self.decimal, encoding=self.encoding),
+            target=self.target,
+            kind=self.task,
+            group=self.group,
+            categorical=self.categorical,
+            ignore=self.ignore,
+        )
+
+
+@component
+class InMemory(DataSource):
+    """Stands in a recipe for the data that `fit` or `combine` was given."""
+
+    name = "in_memory"
+
+    def build(self, train: Train) -> Dataset:
+        raise UsageError("this run's data came from a Python program; pass --data.")
+
+
+@component
 class FashionMnistMini(DataSource):
     """The first 10,000 training and 2,000 test images of Fashion-MNIST. It ships in the package."""
 
@@ -61,7 +139,7 @@ class _Download(DataSource):
 
     root: Path | None = None
 
-    def describe(self, train: Train) -> DataInfo:
+    def describe(self) -> DataInfo:
         return DataInfo(task=Task(classes=tuple(range(self.classes))), input_shape=self.input_shape)
 
     def build(self, train: Train) -> Dataset:
@@ -108,4 +186,4 @@ class Cifar100(_Download):
     classes = 100
 
 
-SOURCES = (FashionMnistMini, Mnist, FashionMnist, Cifar10, Cifar100, Arrays)
+SOURCES = (FashionMnistMini, Mnist, FashionMnist, Cifar10, Cifar100, Arrays, ImageFolder, Table, InMemory)

@@ -1,9 +1,11 @@
 """Dividing a dataset into training, validation and test rows."""
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 
+from ensemblekit.components.base import evolve
 from ensemblekit.data.dataset import Dataset
 from ensemblekit.data.rows import Rows
 from ensemblekit.errors import UsageError
@@ -24,26 +26,27 @@ class Splits:
 
 def split(dataset: Dataset, train: Train) -> Splits:
     """Each class keeps its share in every part, as nearly as its size allows, and at least one training row."""
-    rows, test, notes = dataset.train, dataset.test, []
+    rows, test, notes = dataset.train, dataset.test, list(dataset.notes)
     _check_classes(dataset.task, rows)
-
-    def positions(purpose: str) -> Tensor:
-        return _stratified_positions(rows.targets, generator(train.split_seed, purpose))
+    if any(part is not None and part.own_steps for part in (dataset.validation, test)):
+        raise UsageError("validation and test data must be arrays or a Dataset; pass the loader's dataset.")
+    if rows.own_steps:
+        if train.folds or train.rows:
+            raise UsageError("a DataLoader's rows cannot be divided, so folds and rows do not apply to it.")
+        train = evolve(train, validation=0, test=0)
 
     if train.folds:
-        if train.folds > len(rows):
-            raise UsageError(f"{len(rows)} rows cannot make {train.folds} folds.")
-        rows, test = _divide(rows, _folds(rows.targets, train) == train.fold)
+        rows, test = _divide(rows, _folds(rows, train.folds, generator(train.split_seed, "folds")) == train.fold)
         notes.append(f"The test rows are fold {train.fold} of {train.folds}, cut from the training rows.")
     elif test is None:
-        rows, test = _hold_out(rows, positions("test"), round(train.test * len(rows)))
+        rows, test = _hold_out(rows, train.test, generator(train.split_seed, "test"))
         if len(test):
             notes.append(f"The data has no test part, so {len(test):,} rows are held out (seeded and stratified).")
     if train.rows is not None and train.rows < len(rows):
-        rows, _ = _hold_out(rows, positions("rows"), len(rows) - train.rows)
+        rows, _ = _hold_out(rows, 1 - train.rows / len(rows), generator(train.split_seed, "rows"))
     validation = dataset.validation
     if validation is None:
-        rows, validation = _hold_out(rows, positions("validation"), round(train.validation * len(rows)))
+        rows, validation = _hold_out(rows, train.validation, generator(train.split_seed, "validation"))
     if len(rows) < 2:
         raise UsageError("fewer than two rows are left to train on.")
 
@@ -85,15 +88,26 @@ def _stratified_positions(targets: Tensor, random: torch.Generator) -> Tensor:
     return positions
 
 
-def _folds(targets: Tensor, train: Train) -> Tensor:
-    order, _ = _by_class(targets, generator(train.split_seed, "folds"))
-    return order.argsort() % (train.folds or 1)
+def _units(rows: Rows) -> tuple[Tensor, Tensor]:
+    """What is dealt out: groups, or else rows. Gives each row's unit, and the target of each unit's first row."""
+    if rows.groups is None:
+        return torch.arange(len(rows)), rows.targets
+    _, first, unit = np.unique(rows.groups.numpy(), return_index=True, return_inverse=True)
+    return torch.from_numpy(unit), rows.targets[first]
 
 
-def _hold_out(rows: Rows, positions: Tensor, count: int) -> tuple[Rows, Rows]:
-    held = torch.zeros(len(rows), dtype=torch.bool)
-    held[positions.argsort(stable=True)[:count]] = True
-    return _divide(rows, held & positions.isfinite())
+def _folds(rows: Rows, folds: int, random: torch.Generator) -> Tensor:
+    unit, targets = _units(rows)
+    if folds > len(targets):
+        raise UsageError(f"{len(targets)} rows or groups cannot make {folds} folds.")
+    return (_by_class(targets, random)[0].argsort() % folds)[unit]
+
+
+def _hold_out(rows: Rows, share: float, random: torch.Generator) -> tuple[Rows, Rows]:
+    unit, targets = _units(rows)
+    positions = _stratified_positions(targets, random)
+    held = positions.argsort(stable=True).argsort() < round(share * len(targets))
+    return _divide(rows, (held & positions.isfinite())[unit])
 
 
 def _divide(rows: Rows, held: Tensor) -> tuple[Rows, Rows]:

@@ -35,7 +35,7 @@ class Keeper:
             losses = validation.member_losses.tolist()
             faults = {f"members.{member}": [losses[member]] for member in running}
         for name, fault in faults.items():
-            if name not in self._faults or fault < self._faults[name]:
+            if name not in self._faults or fault <= self._faults[name]:
                 self._remember(name, fault)
 
     def stop(self, member: int) -> None:

@@ -143,6 +143,7 @@ class StageRun:
         match action:
             case Restart(member):
                 fresh = self._job.ensemble.new_member(member, self._job.seed, "restart", self._state.stage, at.epoch)
+                self._job.plan.members[member].start(fresh)
                 self._overwrite(member, fresh.state_dict())
             case Copy(source, target):
                 self._overwrite(target, self._team.members[source].state_dict())

@@ -33,8 +33,6 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints) -> State:
     started -= state.seconds
     if tensors:
         ensemble.load_state_dict(under("model", tensors))
-    else:
-        ensemble.fit_scales(job.splits.train)
     ensemble.to(device)
     job = attrs.evolve(job, splits=attrs.evolve(job.splits, train=job.splits.train.resident_on(device)))
     for note in job.splits.notes:
@@ -62,7 +60,7 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints) -> State:
             _check_weights(ensemble, stage.name)
             ensemble.eval()
             state.stage, state.within = state.stage + 1, {}
-    save({}, plan.stages[-1].name)
+    save({}, "end")
     state.seconds = time.perf_counter() - started
     return state
 
@@ -72,7 +70,7 @@ def _fit(job: Job, stage: FitStage, state: State) -> None:
     if len(rows) < limits.TRUSTED_VALIDATION_ROWS:
         job.note(state, f"{len(rows)} validation rows are too few to {stage.name}, so that step is left out.")
     else:
-        stage.fit(job.ensemble, job.ensemble.outputs_on(rows), job.ensemble.training_targets(rows))
+        stage.fit(job.ensemble, job.ensemble.outputs_on(rows), job.ensemble.training_targets(rows.targets))
 
 
 def _check_weights(ensemble: Ensemble, stage: str) -> None:
@@ -96,4 +94,4 @@ def _work_marks(plan: Plan) -> list[float]:
         )
         for stage in plan.stages
     ]
-    return [done / sum(work) for done in itertools.accumulate(work, initial=0)]
+    return [done / (sum(work) or 1) for done in itertools.accumulate(work, initial=0)]

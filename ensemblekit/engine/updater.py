@@ -86,7 +86,10 @@ def rate_multiples(blocks: Sequence[ParameterBlock], rates: Mapping[str, float])
     for pattern in rates:
         if not any(fnmatchcase(name, pattern) for name in names):
             raise UsageError(f"no parameter matches the pattern {pattern!r} in rates. {suggest(pattern, names)}")
-    multiples = [next((m for pattern, m in rates.items() if fnmatchcase(b.name, pattern)), 1.0) for b in blocks]
+    multiples = [
+        next((m for pattern, m in rates.items() if fnmatchcase(block.name, pattern)), 1.0) * block.tensor.requires_grad
+        for block in blocks
+    ]
     if not any(multiples):
         raise UsageError("a phase has no parameter left to update.")
     return multiples

@@ -41,7 +41,7 @@ class Validator:
             scores = plain_aggregator(so_far).build(so_far)(outputs[list(trained)])
         else:
             scores = ensemble.aggregator(outputs)
-        targets = ensemble.training_targets(rows)
+        targets = ensemble.training_targets(rows.targets)
         numbers = torch.arange(coding.members, device=ensemble.device)
         member_targets = ensemble.decoder.member_targets(targets[None], numbers)
         return Validation(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -21,12 +22,16 @@ from ensemblekit.members.choice import choose_group
 from ensemblekit.members.group import Needs
 from ensemblekit.members.loop import LoopGroup
 from ensemblekit.members.modes import evaluating
+from ensemblekit.members.taps import Taps
 from ensemblekit.seeds import derive_seed, seeded
 from ensemblekit.task import Coding, Label
 
 
 class Ensemble(nn.Module):
-    """Preprocessing, members, aggregator and classes. The `predict` methods take raw inputs and give NumPy arrays."""
+    """Preprocessing, members, aggregator and classes. The `predict` methods take raw inputs and give NumPy arrays.
+
+    `metrics` holds the figures of the run that trained it, as in metrics.json.
+    """
 
     temperature: Tensor
     target_offset: Tensor
@@ -42,6 +47,7 @@ class Ensemble(nn.Module):
     ) -> None:
         super().__init__()
         self.coding = coding
+        self.metrics: dict[str, Any] = {}
         self.learners = tuple(learners)
         self.aggregation = aggregator
         self.preprocessing = preprocessing
@@ -84,6 +90,39 @@ class Ensemble(nn.Module):
         outputs = self._join(self.stream(inputs))
         return (outputs if self.classes else self.to_target_units(outputs)).cpu().numpy()
 
+    def uncertainty(self, inputs: Any) -> dict[str, np.ndarray]:
+        """For each row: in regression the members' `spread`; otherwise the `entropy` of its probabilities, in nats.
+
+        Where members give probabilities there is also `mutual_information`, the part that is their disagreement.
+        """
+        parts: dict[str, list[Tensor]] = collections.defaultdict(list)
+        for outputs in self.stream(inputs):
+            for name, figures in self.uncertainty_of(outputs).items():
+                parts[name].append(figures)
+        return {name: torch.cat(figures).cpu().numpy() for name, figures in parts.items()}
+
+    @torch.no_grad()
+    def uncertainty_of(self, outputs: Tensor) -> dict[str, Tensor]:
+        if not self.classes:
+            return {"spread": self.spread(outputs)}
+        figures = {"entropy": _entropy(self.answer(outputs))}
+        if self.coding.kind == "logits":
+            own = outputs.softmax(2)
+            figures["mutual_information"] = (_entropy(own.mean(0)) - _entropy(own).mean(0)).clamp_min(0)
+        return figures
+
+    def spread(self, outputs: Tensor) -> Tensor:
+        """The standard deviation (B,) of the members' regression values, in the target's units."""
+        return outputs[..., 0].std(0, correction=0) * self.target_scale
+
+    def features(self, prepared: Tensor, layers: Sequence[str] = ()) -> dict[str, Tensor]:
+        """By name, the outputs (N, B, ...) of the layers that match the patterns; by default of every convolution."""
+        members = list(self.members)
+        with evaluating(members):
+            inputs = self.preprocessing(prepared.to(self.device))[None]
+            _, features = LoopGroup(members).forward_tapped(inputs, Taps(members[0], [layers]))
+        return {name: torch.stack(list(calls[0])) for name, calls in features.items() if calls}
+
     def forward(self, prepared: Tensor) -> Tensor:
         """From a prepared batch, such as uint8 images (B, H, W, C), to probabilities (B, C) or values (B,)."""
         return self.answer(LoopGroup(list(self.members)).forward(self.preprocessing(prepared)[None]))
@@ -95,28 +134,30 @@ class Ensemble(nn.Module):
 
     def stream(self, inputs: Any) -> Iterator[Tensor]:
         """Members' outputs (N, B, K) for raw inputs, a batch at a time."""
-        return self._run(self.preprocessing.prepare(inputs, self._batch_size), list(self.members))
+        return self._run(self.preprocessing.prepare(inputs, self.batch_size), list(self.members))
 
     def outputs_on(self, rows: Rows, members: Iterable[int] | None = None) -> Tensor:
         """The outputs (n, R, K) of all members, or of those numbered."""
         chosen = list(self.members) if members is None else [self.members[member] for member in members]
-        return self._join(self._run(rows.in_order(self._batch_size), chosen))
+        return self._join(self._run(rows.in_order(self.batch_size), chosen))
 
     def new_member(self, member: int, *seed: int | str) -> nn.Module:
         """An untrained module for that member's place, on the CPU."""
         return build_member(self.learners[member], self._example, self.coding.width, derive_seed(*seed, member))
 
-    def fit_scales(self, rows: Rows) -> None:
-        """Standardise inputs, and regression targets, by these rows."""
+    def get_ready(self, rows: Rows) -> None:
+        """Standardise inputs and regression targets by the training rows, and fetch any pretrained weights."""
         self.preprocessing.fit(rows)
         if not self.classes:
-            deviation, mean = torch.std_mean(rows.targets.double(), correction=0)
-            self.target_offset.fill_(mean.item())
-            self.target_scale.fill_(deviation.item() or 1.0)
+            offset, scale = target_scaling(rows)
+            self.target_offset.fill_(offset)
+            self.target_scale.fill_(scale)
+        for learner, member in zip(self.learners, self.members, strict=True):
+            learner.start(member)
 
-    def training_targets(self, rows: Rows) -> Tensor:
-        """The rows' targets (R,) as members learn them, on the ensemble's device."""
-        targets = rows.targets.to(self.device)
+    def training_targets(self, targets: Tensor) -> Tensor:
+        """Targets as members learn them, on the ensemble's device."""
+        targets = targets.to(self.device)
         return targets if self.classes else (targets - self.target_offset) / self.target_scale
 
     def to_target_units(self, values: Tensor) -> Tensor:
@@ -126,7 +167,7 @@ class Ensemble(nn.Module):
         self.temperature.fill_(fit_temperature(self.aggregator(outputs), targets))
 
     @property
-    def _batch_size(self) -> int:
+    def batch_size(self) -> int:
         # On a CPU, batches that fit the cache run fastest.
         numbers = 400_000 if self.device.type == "cpu" else 10_000_000
         return min(4096, max(4, numbers // math.prod(self.preprocessing.input_shape)))
@@ -147,3 +188,12 @@ class Ensemble(nn.Module):
     def _answer_all(self, inputs: Any) -> np.ndarray:
         with evaluating([self.aggregator]):
             return self._join(self.answer(outputs).cpu()[None] for outputs in self.stream(inputs))[0].numpy()
+
+
+def target_scaling(rows: Rows) -> tuple[float, float]:
+    deviation, mean = torch.std_mean(rows.targets.double(), correction=0)
+    return mean.item(), deviation.item() or 1.0
+
+
+def _entropy(probabilities: Tensor) -> Tensor:
+    return -probabilities.xlogy(probabilities).sum(-1)

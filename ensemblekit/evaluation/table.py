@@ -41,3 +41,18 @@ def _cell(key: str, value: Any) -> str:
     if key == "accuracy_interval":
         return f"{100 * value[0]:.1f} to {100 * value[1]:.1f}"
     return f"{value:.2%}" if key == "accuracy" else f"{value:.4g}" if key in ("rmse", "mae") else f"{value:.4f}"
+
+
+def headline(figures: Figures) -> list[tuple[str, str]]:
+    """The figures that sum a run up, each with its label."""
+    shares = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy"}
+    others = {"macro_f1": "macro F1", "auc": "AUC", "nll": "NLL", "brier": "Brier score", "ece": "calibration error"}
+    others |= {key: _COLUMNS[key] for key in ("rmse", "mae", "r2")}
+    of_members = {"disagreement": "disagreement", "oracle_accuracy": "some member right"}
+    if "accuracy" in figures:
+        shares["accuracy"] += f" ({_cell('accuracy_interval', figures['accuracy_interval'])})"
+    return [
+        (label, _cell(key if key in others else "accuracy", figures[key]))
+        for key, label in (shares | others | of_members).items()
+        if figures.get(key) is not None
+    ]

@@ -1,5 +1,8 @@
 """Fitting torchvision's classifiers to the data."""
 
+import contextlib
+import io
+from collections.abc import Sequence
 from typing import Any
 
 import torchvision
@@ -7,14 +10,12 @@ from torch import nn
 
 from ensemblekit.errors import UsageError, suggest
 
-# These would otherwise give further outputs in train mode, and rescale three channels of their own accord.
+# These would otherwise give further outputs in train mode. Their trained weights expect a rescaled input.
 _WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")
 
 
-def classifier(name: str, shape: tuple[int, int, int], outputs: int, small_stem: bool) -> nn.Module:
-    known = torchvision.models.list_models(torchvision.models)
-    if name not in known:
-        raise UsageError(f"learner.model: torchvision has no classifier {name!r}. {suggest(name, known)}")
+def classifier(name: str, shape: tuple[int, int, int], outputs: int, small_stem: bool = False) -> nn.Module:
+    _check_name(name)
     channels, height, width = shape
     options: dict[str, Any] = {"num_classes": outputs}
     if name in _WITH_AUXILIARY_HEADS:
@@ -28,10 +29,43 @@ def classifier(name: str, shape: tuple[int, int, int], outputs: int, small_stem:
     except AssertionError as error:
         raise UsageError(f"{name} cannot take images of {height}x{width}: {error}") from None
     _fit_stem(model, channels, small_stem)
-    for layer in model.modules():
-        if isinstance(layer, nn.MaxPool2d) and layer.padding == 0:
-            layer.ceil_mode = layer.ceil_mode or min(height, width) < 64  # Or small planes would shrink to nothing.
     return model
+
+
+def backbone(name: str, shape: tuple[int, int, int]) -> nn.Module:
+    """The ImageNet classifier without its last layer."""
+    model = classifier(name, (3, *shape[1:]), 1000)
+    *_, last = (key for key, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    model.set_submodule(last, nn.Identity())
+    if name in _WITH_AUXILIARY_HEADS:
+        model.transform_input = True  # type: ignore[assignment]
+    return model
+
+
+def image_size(name: str) -> int:
+    return int(_weights(name).transforms().crop_size[0])
+
+
+def statistics(name: str) -> tuple[Sequence[float], Sequence[float]]:
+    transforms = _weights(name).transforms()
+    return transforms.mean, transforms.std
+
+
+def load_weights(name: str, into: nn.Module) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):  # torch names the download unasked.
+        trained = torchvision.models.get_model(name, weights=_weights(name), progress=False).state_dict()
+    into.load_state_dict({key: trained[key] for key in into.state_dict()})
+
+
+def _weights(name: str) -> Any:
+    _check_name(name)
+    return torchvision.models.get_model_weights(name).DEFAULT
+
+
+def _check_name(name: str) -> None:
+    known = torchvision.models.list_models(torchvision.models)
+    if name not in known:
+        raise UsageError(f"learner.model: torchvision has no classifier {name!r}. {suggest(name, known)}")
 
 
 def _fit_stem(model: nn.Module, channels: int, small: bool) -> None:

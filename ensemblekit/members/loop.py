@@ -39,5 +39,4 @@ class LoopGroup(MemberGroup):
             ParameterBlock(name, parameter, range(place, place + 1))
             for place, member in enumerate(self.members)
             for name, parameter in member.named_parameters()
-            if parameter.requires_grad
         ]

@@ -6,22 +6,19 @@ from ensemblekit.components.kinds import Diversity
 from ensemblekit.objectives.components import EnsembleLoss
 from ensemblekit.plan.plan import Phase, Plan, Stage
 from ensemblekit.recipe.parser import Mistake
-from ensemblekit.recipe.schema import Augment
-from ensemblekit.task import DataInfo
 
 _OUTPUTS = {"logits": "class logits", "binary": "the binary scores of a decomposition", "values": "regression values"}
 
 
-def find_mistakes(plan: Plan, data: DataInfo) -> list[Mistake]:
+def find_mistakes(plan: Plan) -> list[Mistake]:
     mistakes = []
     if reason := plan.aggregator.refuses(plan.coding):
         mistakes.append(Mistake(("aggregator",), f"{plan.aggregator.name} {reason}."))
     if plan.coding.kind not in plan.loss.serves:
         mistakes.append(Mistake(("train", "loss"), f"{plan.loss.name} is not for {_OUTPUTS[plan.coding.kind]}."))
-    if plan.train.augment != Augment() and len(data.input_shape) != 3:
-        mistakes.append(Mistake(("train", "augment"), "flips and crops are for images, and these rows are not."))
     stages = [stage for stage in plan.stages if isinstance(stage, Stage)]
-    if not any(phase.update == "members" for stage in stages for phase in stage.phases):
+    trains = any(phase.update == "members" for stage in stages for phase in stage.phases)
+    if not trains and not all(learner.trained for learner in plan.members):
         mistakes.append(Mistake(("method",), "no phase trains the members."))
     for stage in stages:
         for before, phase in zip((None, *stage.phases), stage.phases, strict=False):

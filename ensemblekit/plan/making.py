@@ -44,8 +44,8 @@ def make_plan(recipe: Recipe, data: DataInfo, source: str = "the recipe") -> Pla
         _finish_stage(stage, number, recipe.diversity) if isinstance(stage, Stage) else stage
         for number, stage in enumerate(plan.stages, 1)
     ]
-    plan = evolve(plan, stages=(*stages, *_closing_stages(plan)))
-    if mistakes := find_mistakes(plan, data):
+    plan = evolve(plan, stages=(*_with_fine_tuning(plan, stages), *_closing_stages(plan)))
+    if mistakes := find_mistakes(plan):
         raise report(source, mistakes)
     return plan
 
@@ -62,6 +62,24 @@ def _finish_stage(stage: Stage, number: int, diversity: tuple[Diversity, ...]) -
         name = phase.name or " + ".join(objective.name for objective in objectives)
         phases.append(evolve(phase, name=name, objectives=objectives))
     return evolve(stage, name=stage.name or f"stage {number}", phases=tuple(phases))
+
+
+def _with_fine_tuning(plan: Plan, stages: list[Stage | FitStage]) -> list[Stage | FitStage]:
+    """Pretrained members first train their new classifiers alone, and their backbones then train more slowly."""
+    tunings = {member: tuning for member, learner in enumerate(plan.members) if (tuning := learner.tuning)}
+    if not tunings:
+        return stages
+    slowest = min(tuning.backbone_rate for tuning in tunings.values())
+
+    def slowed(phase: Phase) -> Phase:
+        takes_part = phase.update == "members" and tunings.keys() & set(phase.candidates(len(plan.members)))
+        return evolve(phase, rates={"backbone.*": slowest}) if takes_part and not phase.rates else phase
+
+    stages = [evolve(s, phases=tuple(map(slowed, s.phases))) if isinstance(s, Stage) else s for s in stages]
+    if epochs := max(tuning.head_epochs for tuning in tunings.values()):
+        head = Phase(name="classifier", objectives=(TaskLoss(),), members=tuple(tunings), rates={"backbone.*": 0})
+        stages.insert(0, Stage(name="classifier", epochs=epochs, phases=(head,), keep="last"))
+    return stages
 
 
 def _closing_stages(plan: Plan) -> list[Stage | FitStage]:

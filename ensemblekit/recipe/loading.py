@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ensemblekit import limits
+from ensemblekit.components.base import evolve
 from ensemblekit.components.catalog import Catalog
 from ensemblekit.components.kinds import DataSource, Method
 from ensemblekit.errors import UsageError
@@ -27,7 +28,7 @@ _NAMED_DEFAULTS = {
 
 
 def load_recipe(
-    recipe: RecipeLike, catalog: Catalog, *, data: PathName | DataSource | None = None, overrides: Overrides = ()
+    recipe: RecipeLike, catalog: Catalog, *, data: PathName | None = None, overrides: Overrides = ()
 ) -> Recipe:
     """`recipe` is a file, a registered recipe's name, or tables. `data` replaces its source; overrides come last."""
     if isinstance(recipe, Mapping):
@@ -42,7 +43,7 @@ def load_recipe(
     if changes:
         source += " with its overrides"
     if data is not None:
-        changes.insert(0, ("data", data if isinstance(data, DataSource) else source_table(data, catalog)))
+        changes.insert(0, ("data", _new_source(tables.get("data"), data, catalog)))
     for name, value in changes:
         key = tuple(name.split("."))
         try:
@@ -52,7 +53,11 @@ def load_recipe(
             parser.mistakes.append(Mistake(key, str(error)))
 
     defaults = lay_over(_NAMED_DEFAULTS, _method_defaults(tables.get("method"), catalog))
-    return parser.parse(Recipe, lay_over(defaults, tables), source)
+    parsed = parser.parse(Recipe, lay_over(defaults, tables), source)
+    sizes = [tuning.image_size for learner in parsed.learner if (tuning := learner.tuning)]
+    if sizes and parsed.train.image_size is None:
+        return evolve(parsed, train=evolve(parsed.train, image_size=max(sizes)))
+    return parsed
 
 
 def find_recipe(recipe: PathName, catalog: Catalog) -> Path:
@@ -74,15 +79,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} cannot be read as a recipe, which is TOML saved as UTF-8: {error}") from None
 
 
-def source_table(data: PathName, catalog: Catalog) -> dict[str, Any]:
-    """The [data] table that `--data` stands for."""
+def _new_source(old: Any, data: PathName, catalog: Catalog) -> Any:
+    """The [data] table that `--data` stands for. If the old one is of the same source, its other options stay."""
     path = Path(data).expanduser()
     if not path.exists():
         raise UsageError(f"there is no file or folder {path}.")
     claims = list(catalog.of(DataSource).claims())
     for name, _, source in claims:
         if source.reads(path):
-            return {"name": name, "path": str(path)}
+            return lay_over(old, {"name": name, "path": str(path)})
     readers = ", ".join(name for name, _, source in claims if "path" in option_types(source))
     raise UsageError(
         f"no data source reads {path}. Those that take a path are: {readers}; see `ensemblekit list data`."

@@ -11,6 +11,9 @@ import attrs
 
 from ensemblekit.components.base import Component
 
+# The metadata of a field that holds a live object, which no recipe states and no file keeps.
+UNSAVED = {"unsaved": True}
+
 PLAIN_TYPES: dict[Any, str] = {
     bool: "true or false",
     int: "a whole number",
@@ -22,7 +25,7 @@ PLAIN_TYPES: dict[Any, str] = {
 
 def option_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in attrs.fields(cls)}
+    return {field.name: hints[field.name] for field in attrs.fields(cls) if field.metadata != UNSAVED}
 
 
 def alternatives(hint: Any) -> tuple[Any, ...]:
@@ -60,7 +63,9 @@ def show_value(value: Any) -> str:
 
 def given_options(value: Any) -> dict[str, Any]:
     """An attrs instance's fields, less those that are None."""
-    return attrs.asdict(value, recurse=False, filter=lambda _, option: option is not None)
+    return attrs.asdict(
+        value, recurse=False, filter=lambda field, option: option is not None and field.metadata != UNSAVED
+    )
 
 
 def to_table(value: Any) -> Any:

@@ -66,7 +66,8 @@ class Parser:
         if get_origin(hint) is dict:
             return {name: self._read(get_args(hint)[1], item, (*key, name)) for name, item in value.items()}
         if attrs.has(type(value)):
-            return self._read_options(type(value), given_options(value), key)
+            checked = self._read_options(type(value), given_options(value), key)
+            return checked and attrs.evolve(value, **given_options(checked))
         if is_component(hint):
             return self._read_component(hint, {"name": value} if isinstance(value, str) else dict(value), key)
         if attrs.has(hint):

@@ -27,10 +27,12 @@ class Augment:
 
     flip: mirror half of them, left to right.
     crop: pad by this many black pixels and cut the original size from a random place.
+    zoom: cut a random part, of at least this share of the area, and scale it up to the whole size.
     """
 
     flip: bool = False
     crop: Annotated[int, Range(at_least=0, at_most=1024)] = 0
+    zoom: Annotated[float, Range(above=0, at_most=1)] = 1.0
 
 
 @component
@@ -40,6 +42,7 @@ class Train:
     loss: the members' loss; cross-entropy by default, and squared error for regression.
     clip: the largest norm of each member's gradient.
     keep: the weights that a stage ends with: the last epoch's, or the best epoch's by validation.
+    image_size: scale images to squares of this side. By default a pretrained learner's own size, or else the data's.
     validation: the share of training rows that is held out, unless the data has its own.
     test: the share of rows held out for the final figures, if the data has no test part.
     rows: use only this many of the training rows, validation included.
@@ -57,6 +60,7 @@ class Train:
     loss: Loss | None = None
     clip: Positive | None = None
     keep: Keep = "last"
+    image_size: Annotated[int, Range(at_least=1, at_most=4096)] | None = None
     augment: Augment = Augment()
     validation: Share = 0.1
     test: Share = 0.2

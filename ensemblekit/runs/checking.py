@@ -1,23 +1,35 @@
 """What `ensemblekit check` does."""
 
+import torch
+
+from ensemblekit.components.catalog import Catalog
+from ensemblekit.data.dataset import Dataset
 from ensemblekit.data.images import Images
 from ensemblekit.data.preprocessing import Standardised
-from ensemblekit.engine.rehearsal import rehearse
-from ensemblekit.ensemble.model import Ensemble
+from ensemblekit.data.rows import TensorRows
+from ensemblekit.engine.observer import Observer
 from ensemblekit.evaluation.figures import count_parameters
-from ensemblekit.plan.making import make_plan
 from ensemblekit.plan.outline import outline
 from ensemblekit.recipe.schema import Recipe
+from ensemblekit.runs.job import build_job
+from ensemblekit.task import DataInfo
 
 
-def check_recipe(recipe: Recipe, source: str) -> list[str]:
+def check_recipe(recipe: Recipe, catalog: Catalog, source: str) -> list[str]:
     """Builds the members and tries each phase, with no download. Returns the plan in words."""
-    info = recipe.data.describe(recipe.train)
-    plan = make_plan(recipe, info, source)
+    known = recipe.data.describe()
+    dataset = _stand_in(known, recipe.train.folds or 1) if known else recipe.data.build(recipe.train)
+    job = build_job(recipe, dataset, catalog, Observer(), source)
+    task = f"{dataset.task.scores} classes" if dataset.task.classes else "regression"
+    shape = "x".join(map(str, job.ensemble.preprocessing.input_shape))
+    lines = [f"data: {recipe.data.name}, {task}, inputs {shape}", f"parameters: {count_parameters(job.ensemble):,}"]
+    return lines + outline(job.plan) + [f"Note: {note}" for note in dataset.notes]
+
+
+def _stand_in(info: DataInfo, folds: int) -> Dataset:
     shape = info.input_shape
-    stand_in = Images((*shape[1:], shape[0])) if len(shape) == 3 else Standardised(shape)
-    ensemble = Ensemble(stand_in, plan.members, plan.aggregator, plan.coding, recipe.seed)
-    rehearse(ensemble, plan, source)
-    task = f"{info.task.scores} classes" if info.task.classes else "regression"
-    data = f"data: {recipe.data.name}, {task}, inputs {'x'.join(map(str, shape))}"
-    return [data, f"parameters: {count_parameters(ensemble):,}", *outline(plan)]
+    preprocessing = Images((*shape[1:], shape[0])) if len(shape) == 3 else Standardised(shape)
+    targets = torch.arange(10 * folds * info.task.scores) % info.task.scores
+    inputs = preprocessing.example()[:1].expand(len(targets), *preprocessing.shape)
+    rows = TensorRows(inputs, targets if info.task.classes else targets.float())
+    return Dataset(task=info.task, preprocessing=preprocessing, train=rows)

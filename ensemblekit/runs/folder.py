@@ -4,7 +4,7 @@ import itertools
 import json
 import time
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ import tomli_w
 from torch import Tensor
 
 from ensemblekit.components.catalog import Catalog
+from ensemblekit.components.kinds import Learner
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.ensemble.storage import load_ensemble, save_ensemble
 from ensemblekit.errors import RunError, UsageError
-from ensemblekit.files import PARTIAL, write_tensors, write_text
+from ensemblekit.files import PARTIAL, read_description, read_tensors, write_tensors, write_text
 from ensemblekit.recipe.loading import PathName
-from ensemblekit.runs.job import Result
+from ensemblekit.runs.result import Result
 
 _LOCK = ".lock"
 
@@ -32,6 +33,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.outputs = self.path / "outputs.safetensors"
         self.history = self.path / "history.jsonl"
+        self.report = self.path / "report.html"
         self.metrics = self.path / "metrics.json"
 
     @classmethod
@@ -82,27 +84,39 @@ class RunFolder:
         except OSError as error:
             raise RunError(f"{self.history} could not be written: {error}. The last checkpoint is unchanged.") from None
 
-    def write_result(self, result: Result, outputs: Mapping[str, Tensor]) -> None:
+    def write_result(self, result: Result, outputs: Mapping[str, Tensor], data_digest: str) -> None:
         save_ensemble(result.ensemble, self.model)
-        write_tensors(self.outputs, outputs, {})
+        write_tensors(self.outputs, outputs, {"data_digest": data_digest})
         write_text(self.metrics, json.dumps(result.metrics, indent=2, ensure_ascii=False) + "\n")
 
-    def read_ensemble(self, catalog: Catalog) -> Ensemble:
+    def read_ensemble(self, catalog: Catalog, own: Sequence[Learner] = ()) -> Ensemble:
         if not self.model.is_file():
             if self.recipe.is_file():
                 raise UsageError(f"the run in {self.path} has not finished; continue it with --resume.")
             raise UsageError(f"{self.path} is not a run folder: it has no {self.model.name}.")
-        return load_ensemble(self.model, catalog)
+        ensemble = load_ensemble(self.model, catalog, own)
+        ensemble.metrics = self.read_metrics() if self.finished else {}
+        return ensemble
 
     def read_metrics(self) -> dict[str, Any]:
         with _reading(self.metrics):
             return dict(json.loads(self.metrics.read_bytes()))
 
-    def read_result(self, catalog: Catalog) -> Result:
-        ensemble = self.read_ensemble(catalog)
+    def read_result(self, catalog: Catalog, own: Sequence[Learner] = ()) -> Result:
+        ensemble = self.read_ensemble(catalog, own)
         with _reading(self.history):
             history = [json.loads(line) for line in self.history.read_bytes().splitlines()]
-        return Result(ensemble=ensemble, metrics=self.read_metrics(), history=history, folder=self.path)
+        return Result(ensemble=ensemble, history=history, folder=self.path)
+
+    def data_digest(self) -> str | None:
+        """The digest of the inputs that the run's training rows were cut from."""
+        return read_description(self.outputs).get("data_digest") if self.outputs.is_file() else None
+
+    def row_numbers(self, part: str) -> Tensor:
+        return read_tensors(self.outputs)[0][f"{part}_rows"]
+
+    def sample_inputs(self) -> Tensor | None:
+        return read_tensors(self.outputs)[0].get("sample_inputs") if self.outputs.is_file() else None
 
     def _make(self) -> bool:
         """Whether the folder is new."""

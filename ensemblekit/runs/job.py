@@ -1,15 +1,15 @@
 """From a recipe and its data to a trained ensemble and its figures. Nothing here touches a file."""
 
 import copy
-from pathlib import Path
 from typing import Any
 
-import attrs
 import torch
 from torch import Tensor
 
 from ensemblekit.components.catalog import Catalog
+from ensemblekit.data.adapting import fit_to_learners
 from ensemblekit.data.dataset import Dataset
+from ensemblekit.data.rows import Rows
 from ensemblekit.data.splitting import split
 from ensemblekit.engine.observer import Observer
 from ensemblekit.engine.rehearsal import rehearse
@@ -20,29 +20,38 @@ from ensemblekit.errors import RunError
 from ensemblekit.evaluation.figures import count_parameters, measure
 from ensemblekit.evaluation.remarks import remarks
 from ensemblekit.files import FORMAT_VERSION
+from ensemblekit.learners.earlier_runs import EarlierRun
 from ensemblekit.plan.making import make_plan
 from ensemblekit.recipe.schema import Recipe
+from ensemblekit.runs.joining import join_runs
+from ensemblekit.runs.result import Result
+from ensemblekit.seeds import private_randomness, seeded
+
+_SAMPLE_ROWS = 24
 
 
-@attrs.frozen(kw_only=True)
-class Result:
-    """A finished run. `metrics` and `history` are what its folder's files hold, and the ensemble is on the CPU."""
-
-    ensemble: Ensemble = attrs.field(repr=False)
-    metrics: dict[str, Any] = attrs.field(repr=False)
-    history: list[dict[str, Any]] = attrs.field(repr=False)
-    folder: Path | None = None
-
-
-def prepare_job(recipe: Recipe, dataset: Dataset, observer: Observer, source: str) -> Job:
+def prepare_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, observer: Observer, source: str) -> Job:
     """Everything that can be refused is refused here."""
-    plan = make_plan(recipe, dataset.info, source)
+    job = build_job(recipe, dataset, catalog, observer, source)
+    with seeded(recipe.seed, "ready"):
+        job.ensemble.get_ready(job.splits.train)
+    return job
+
+
+def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, observer: Observer, source: str) -> Job:
     splits = split(dataset, recipe.train)
+    runs = [learner for learner in recipe.learner if isinstance(learner, EarlierRun)]
+    if len(runs) == len(recipe.learner):
+        recipe, dataset, splits = join_runs(runs, recipe, dataset, splits, catalog)
+    else:
+        dataset = fit_to_learners(dataset, recipe)
+    plan = make_plan(recipe, dataset.info, source)
     ensemble = Ensemble(copy.deepcopy(dataset.preprocessing), plan.members, plan.aggregator, plan.coding, recipe.seed)
     rehearse(ensemble, plan, source)
     return Job(ensemble=ensemble, plan=plan, splits=splits, seed=recipe.seed, observer=observer)
 
 
+@private_randomness()  # A caller's Dataset may draw random numbers whenever it is read.
 def carry_out(
     job: Job, device: torch.device, checkpoints: Checkpoints, catalog: Catalog
 ) -> tuple[Result, dict[str, Tensor]]:
@@ -70,5 +79,20 @@ def carry_out(
         metrics[name] = measure(ensemble, outputs, rows.targets, catalog)
         if name == "test":
             record |= {"test_outputs": outputs, "test_targets": rows.targets}
+            record |= _surest_mistakes(ensemble, outputs, rows)
             state.notes += remarks(metrics[name], ensemble.coding, rows.targets)
-    return Result(ensemble=ensemble.cpu(), metrics=metrics, history=state.history), record
+    ensemble.metrics = metrics
+    return Result(ensemble=ensemble.cpu(), history=state.history), record
+
+
+@torch.no_grad()
+def _surest_mistakes(ensemble: Ensemble, outputs: Tensor, rows: Rows) -> dict[str, Tensor]:
+    """A few test rows for the report, so that it can be made again without the data: the worst ones first."""
+    answers = ensemble.answer(outputs).cpu()
+    if ensemble.classes:
+        confidence, predicted = answers.max(1)
+        badness = confidence * (predicted != rows.targets)
+    else:
+        badness = (answers - rows.targets).abs()
+    places = badness.argsort(descending=True, stable=True)[:_SAMPLE_ROWS]
+    return {"sample_places": places, "sample_inputs": next(rows.read([places]))}

@@ -1,6 +1,7 @@
 """Predictions for files, a batch at a time."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,52 +10,69 @@ import torch
 
 from ensemblekit.data.arrays import read_npz
 from ensemblekit.data.pictures import find_pictures
+from ensemblekit.ensemble.cascade import Cascade
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import UsageError
 
 _ARRAY_KEYS = ("x", "x_test", "arr_0", "x_train")
 
 
-def columns(ensemble: Ensemble) -> list[str]:
-    return ["input", "prediction", "confidence" if ensemble.classes else "spread"]
+def predict_files(
+    ensemble: Ensemble, paths: Iterable[Path], cascade: Cascade | None, uncertainty: bool
+) -> Iterator[Sequence[str | float]]:
+    """A header, and then a row for each input."""
+    header_is_due = True
+    for names, raw in _inputs(ensemble.preprocessing.reads, paths):
+        for columns in _batches(ensemble, raw, cascade, uncertainty):
+            if header_is_due:
+                yield ["input", *columns]
+                header_is_due = False
+            for *cells, name in zip(*columns.values(), names, strict=False):
+                yield name, *cells
+    if header_is_due:
+        raise UsageError("the input has no rows.")
 
 
-def predict_files(ensemble: Ensemble, paths: Iterable[Path]) -> Iterator[tuple[str | float, ...]]:
-    """One row of `columns` for each input. Regression's spread is the standard deviation of the members' values."""
-    class_names = ensemble.class_names
-    for names, raw in _inputs(ensemble, paths):
-        for outputs in ensemble.stream(raw):
-            with torch.no_grad():
-                answers = ensemble.answer(outputs)
-            if class_names:
-                sureness, chosen = answers.max(1)
-                predictions = [class_names[number] for number in chosen.tolist()]
-            else:
-                sureness, predictions = ensemble.to_target_units(outputs[..., 0]).std(0, correction=0), answers.tolist()
-            for prediction, figure, name in zip(predictions, sureness.tolist(), names, strict=False):
-                yield name, prediction, figure
+@torch.no_grad()
+def _batches(
+    ensemble: Ensemble, raw: Any, cascade: Cascade | None, uncertainty: bool
+) -> Iterator[dict[str, list[Any]]]:
+    names = ensemble.class_names
+    for batch in (cascade or ensemble).stream(raw):
+        answers = batch if cascade else ensemble.answer(batch)
+        if names:
+            confidence, chosen = answers.max(1)
+            columns = {"prediction": [names[number] for number in chosen.tolist()], "confidence": confidence.tolist()}
+        else:
+            columns = {"prediction": answers.tolist()}
+        more = ensemble.uncertainty_of(batch) if uncertainty or not names else {}
+        yield columns | {name: figures.tolist() for name, figures in more.items()}
 
 
-def _inputs(ensemble: Ensemble, paths: Iterable[Path]) -> Iterator[tuple[Iterator[str], Any]]:
+def _inputs(reads: str, paths: Iterable[Path]) -> Iterator[tuple[Iterator[str], Any]]:
     """Raw inputs, each with its rows' names. Image files that follow one another go together."""
-    pictures: list[Path] = []
-    for path in paths:
+
+    def is_picture(path: Path) -> bool:
         if not path.exists():
             raise UsageError(f"there is no file or folder {path}.")
-        if path.suffix.lower() in (".npz", ".npy") and path.is_file():
-            if pictures:
-                yield map(str, pictures), pictures
-                pictures = []
-            array = _read_array(path)
-            yield (f"{path}[{row}]" for row in range(array.size)), array
-        elif ensemble.preprocessing.kind != "images":
-            raise UsageError(f"{path}: this model takes arrays, from an .npz or .npy file.")
-        elif found := (find_pictures(path) if path.is_dir() else [path]):
-            pictures += found
+        return reads == "images" and (path.is_dir() or path.suffix.lower() not in (".npz", ".npy"))
+
+    for pictured, group in itertools.groupby(paths, is_picture):
+        if pictured:
+            pictures = [picture for path in group for picture in _pictures(path)]
+            yield map(str, pictures), pictures
         else:
-            raise UsageError(f"there are no images in {path}.")
-    if pictures:
-        yield map(str, pictures), pictures
+            yield from ((_row_names(path), path if reads == "table" else _read_array(path)) for path in group)
+
+
+def _row_names(path: Path) -> Iterator[str]:
+    return (f"{path}[{row}]" for row in itertools.count())
+
+
+def _pictures(path: Path) -> list[Path]:
+    if not (found := find_pictures(path) if path.is_dir() else [path]):
+        raise UsageError(f"there are no images in {path}.")
+    return found
 
 
 def _read_array(path: Path) -> np.ndarray:

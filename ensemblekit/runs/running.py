@@ -18,7 +18,9 @@ from ensemblekit.recipe.schema import Recipe
 from ensemblekit.runs.checkpoints import FolderCheckpoints
 from ensemblekit.runs.differences import refuse_differences
 from ensemblekit.runs.folder import RunFolder
-from ensemblekit.runs.job import Result, carry_out, prepare_job
+from ensemblekit.runs.job import carry_out, prepare_job
+from ensemblekit.runs.result import Result
+from ensemblekit.runs.using import write_report
 
 
 @attrs.frozen(kw_only=True)
@@ -28,6 +30,7 @@ class Place:
     out: PathName | None
     resume: bool
     device: str | torch.device
+    report: bool = True
 
 
 def run(
@@ -65,7 +68,7 @@ def run_recipe(
     elif place.resume:
         raise UsageError("--resume needs --out, the folder to continue.")
 
-    job = prepare_job(recipe, dataset or recipe.data.build(recipe.train), observer, f"the recipe {name}")
+    job = prepare_job(recipe, dataset or recipe.data.build(recipe.train), catalog, observer, f"the recipe {name}")
     folder = RunFolder.new(name) if place.out is None else RunFolder(place.out)
     with folder.locked():
         _check_folder(folder, recipe, place.resume)  # Another process may have got there while the data loaded.
@@ -73,11 +76,14 @@ def run_recipe(
         checkpoints.check_data()
         if folder.finished:
             observer.note(f"The run in {folder.path} has already finished.")
-            return folder.read_result(catalog)
-        folder.write_recipe(to_table(recipe))
-        with checkpoints.stopping_on_signals():
-            result, outputs = carry_out(job, device, checkpoints, catalog)
-            folder.write_result(result, outputs)
+            result = folder.read_result(catalog, recipe.learner)
+        else:
+            folder.write_recipe(to_table(recipe))
+            with checkpoints.stopping_on_signals():
+                result, outputs = carry_out(job, device, checkpoints, catalog)
+                folder.write_result(result, outputs, job.splits.train.digest)
+        if place.report and not folder.report.exists():
+            write_report(folder, result, catalog)
     return attrs.evolve(result, folder=folder.path)
 
 

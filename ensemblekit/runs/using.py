@@ -1,24 +1,37 @@
 """Loading and evaluating a finished run."""
 
+from pathlib import Path
+
 import torch
 
 from ensemblekit.components.catalog import Catalog
 from ensemblekit.components.discovery import discover
-from ensemblekit.components.kinds import DataSource
-from ensemblekit.data.rows import Rows
-from ensemblekit.data.splitting import split
+from ensemblekit.data.labels import with_classes_of
 from ensemblekit.engine.devices import choose_device
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import UsageError
 from ensemblekit.evaluation.figures import Figures, measure
+from ensemblekit.files import read_tensors, write_text
+from ensemblekit.learners.own_modules import Modules, own_learners
 from ensemblekit.recipe.loading import PathName, load_recipe
+from ensemblekit.reporting.view import RunView
 from ensemblekit.runs.folder import RunFolder
-from ensemblekit.task import Task
+from ensemblekit.runs.result import Result
 
 
-def load(run_folder: PathName, *, device: str | torch.device = "cpu", catalog: Catalog | None = None) -> Ensemble:
-    """The ensemble of a finished run. It needs only the folder's model.safetensors."""
-    return RunFolder(run_folder).read_ensemble(catalog or discover()).to(choose_device(device))
+def load(
+    run_folder: PathName,
+    *,
+    learner: Modules | None = None,
+    device: str | torch.device = "cpu",
+    catalog: Catalog | None = None,
+) -> Ensemble:
+    """The ensemble of a finished run. It needs only the folder's model.safetensors.
+
+    learner: for an ensemble of your own modules, what `fit` or `combine` was given.
+    """
+    ensemble = RunFolder(run_folder).read_ensemble(catalog or discover(), own_learners(learner))
+    return ensemble.to(choose_device(device))
 
 
 def evaluate(
@@ -32,30 +45,41 @@ def evaluate(
     catalog = catalog or discover()
     ensemble = load(run_folder, device=device, catalog=catalog)
     folder = RunFolder(run_folder)
-    recipe = load_recipe(folder.recipe, catalog)
-    source: DataSource = recipe.data if data is None else load_recipe(folder.recipe, catalog, data=data).data
-    dataset = source.build(recipe.train)
+    recipe = load_recipe(folder.recipe, catalog, data=data)
+    dataset = recipe.data.build(recipe.train)
     # The run's own data, given again, must not be scored on the rows that it trained on.
-    own = source == recipe.data
-    rows = split(dataset, recipe.train).test if own else dataset.test or dataset.train
+    known = dataset.train.digest == folder.data_digest()
+    own = known and (dataset.test is None or recipe.train.folds)
+    if data is None and not known:
+        raise UsageError("the run's data has changed since it trained, so its test rows are lost; pass --data.")
+    rows = dataset.train.subset(folder.row_numbers("test")) if own else dataset.test or dataset.train
     if not len(rows):
         raise UsageError("the run has no test rows; pass --data.")
-    rows = _with_model_classes(rows, dataset.task, ensemble.coding.task)
-    outputs = torch.cat([part for batch in rows.in_order(4096) for part in ensemble.stream(batch)], 1)
-    return measure(ensemble, outputs, rows.targets, catalog)
+    rows = with_classes_of(ensemble.coding.task, rows, dataset.task)
+    return measure(
+        ensemble, torch.cat([part for raw in rows.raw() for part in ensemble.stream(raw)], 1), rows.targets, catalog
+    )
 
 
-def _with_model_classes(rows: Rows, found: Task, known: Task) -> Rows:
-    """Classes are matched by name, or by label where one side has no names of its own."""
-    if found.kind != known.kind:
-        raise UsageError(f"the model is for {known.kind}, but the data is for {found.kind}.")
-    if known.kind == "regression":
-        return rows
-    numbers = {name: number for number, name in enumerate(known.class_names)}
-    names = found.class_names
-    if not numbers.keys() >= set(names) and any(task == Task(classes=task.classes) for task in (found, known)):
-        numbers = {str(label): number for number, label in enumerate(known.classes)}
-        names = tuple(map(str, found.classes))
-    if unknown := [names[number] for number in rows.targets.unique().tolist() if names[number] not in numbers]:
-        raise UsageError(f"the data has classes that the model does not know: {', '.join(unknown[:10])}.")
-    return rows.with_targets(torch.tensor([numbers.get(name, -1) for name in names])[rows.targets])
+def report(run_folder: PathName, *, learner: Modules | None = None, catalog: Catalog | None = None) -> Path:
+    """Write the run's report.html again. It needs no data."""
+    folder, catalog = RunFolder(run_folder), catalog or discover()
+    write_report(folder, folder.read_result(catalog, own_learners(learner)), catalog)
+    return folder.report
+
+
+def write_report(folder: RunFolder, result: Result, catalog: Catalog) -> None:
+    from ensemblekit.reporting.page import render
+
+    tensors, _ = read_tensors(folder.outputs)
+    view = RunView(
+        recipe=folder.read_recipe(),
+        ensemble=result.ensemble,
+        metrics=result.metrics,
+        history=result.history,
+        outputs=tensors.get("test_outputs", torch.empty(0)),
+        targets=tensors.get("test_targets", torch.empty(0)),
+        sample_places=tensors.get("sample_places", torch.empty(0)),
+        sample_inputs=tensors.get("sample_inputs", torch.empty(0)),
+    )
+    write_text(folder.report, render(view, folder.path.resolve().name, catalog))

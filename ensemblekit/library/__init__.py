@@ -1,0 +1,1 @@
+"""Training and joining the modules and data of a Python program."""

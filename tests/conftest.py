@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import ensemblekit
+from ensemblekit.cli.main import main
+from helpers import picture_arrays, tables
+
+
+@pytest.fixture(autouse=True)
+def reports_only_where_tested(request, monkeypatch):
+    """Drawing one takes longer than most tests' training."""
+    if "report" not in request.node.nodeid:
+        monkeypatch.setattr("ensemblekit.runs.running.write_report", lambda *_: None)
+
+
+@pytest.fixture
+def catalog():
+    return ensemblekit.discover()
+
+
+@pytest.fixture(scope="session")
+def tiny_npz(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "tiny.npz"
+    np.savez(path, **picture_arrays(), class_names=np.array(["ant", "bee", "cat"]))
+    return path
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, tiny_npz):
+    """Shared between tests, so copy its folder before changing it."""
+    recipe = tables("fdl", train={"validation": 0.5})
+    return ensemblekit.run(recipe, data=tiny_npz, out=tmp_path_factory.mktemp("runs") / "run", device="cpu")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command in an empty folder. A traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

@@ -1,0 +1,61 @@
+"""Small data and recipes that train in moments."""
+
+import numpy as np
+import torch
+
+from ensemblekit.components.discovery import discover
+from ensemblekit.data.arrays import dataset_from_arrays
+from ensemblekit.engine.observer import Observer
+from ensemblekit.engine.state import Checkpoints
+from ensemblekit.engine.training import train
+from ensemblekit.recipe.loading import load_recipe
+from ensemblekit.runs.job import prepare_job
+
+CATALOG = discover()
+CPU = torch.device("cpu")
+
+
+def pictures(rows=240, classes=3, shape=(8, 8), seed=0):
+    """Noisy copies of one pattern for each class."""
+    patterns = np.random.default_rng(0).uniform(40, 215, (classes, *shape))
+    labels = np.arange(rows) % classes
+    noise = np.random.default_rng(seed + 1).normal(0, 60, (rows, *shape))
+    return (patterns[labels] + noise).clip(0, 255).astype(np.uint8), labels
+
+
+def picture_arrays(rows=240, **options):
+    (x_train, y_train), (x_test, y_test) = pictures(rows, **options), pictures(90, seed=1, **options)
+    return {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test}
+
+
+def tables(method="custom", learner=None, train=None, **more):
+    return {
+        "data": "fashion_mnist_mini",
+        "learner": learner or {"name": "mlp", "hidden": [8]},
+        "method": method,
+        "train": {"epochs": 2, "batch_size": 40, "optimizer": {"name": "adam", "lr": 0.02}, **(train or {})},
+        **more,
+    }
+
+
+def make_job(recipe, arrays=None, catalog=CATALOG, observer=None):
+    dataset = dataset_from_arrays(arrays or picture_arrays())
+    return prepare_job(load_recipe(recipe, catalog), dataset, catalog, observer or Observer(), "the recipe")
+
+
+def trained(recipe, arrays=None, catalog=CATALOG):
+    """The job, with its ensemble trained, and the engine's last state."""
+    job = make_job(recipe, arrays, catalog)
+    return job, train(job, CPU, Checkpoints())
+
+
+def weights(module):
+    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def custom(*phases, members=2, **stage):
+    return {"name": "custom", "members": members, "stages": [{"phases": list(phases), **stage}]}
