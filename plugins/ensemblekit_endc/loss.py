@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class ChainLoss(Loss):
     """ENDC's Eq. 1: the mean of (F - a)^2 over a member's own rows, plus lambda times the mean of F^2 over the rest.
 
+    A batch teaches a member only if it has rows on both of that member's sides.
+
     target: a.
     rest_weight: lambda; one for all, or a list with one for each member (under one_vs_all, each class). By default the
         square root of the ratio of the other classes to the member's own: 3 for ten classes, and 1 for a pair.
@@ -48,9 +50,11 @@ class ChainLoss(Loss):
             values = outputs[..., 0]
             with torch.no_grad():
                 own, rest = signs.clamp_min(0), signs.clamp_max(0)
-                shares = own / own.sum(1, keepdim=True).clamp_min(1)
+                own_rows, rest_rows = own.sum(1, keepdim=True), rest.sum(1, keepdim=True)
                 lambdas = rest_weights.to(signs.device).index_select(0, members)
-                shares.addcmul_(rest, lambdas / rest.sum(1, keepdim=True).clamp_max(-1))
+                # Without rows on one side Eq. 1 is 0 / 0, and counts as 0. The other side alone would push a rare
+                # class's chain down in most batches, until it died.
+                shares = (own / own_rows + rest / rest_rows * lambdas).nan_to_num_(0.0)
                 # The ReLU moves the goal and not the output, so an own row below zero still gets a gradient.
                 goals = values.clamp_max(0).add_(own, alpha=self.target) if rectify else own * self.target
             errors = values - goals

@@ -44,9 +44,9 @@ class Endc(Method):
         "aggregator": {"name": "largest_score"},
         "train": {
             "epochs": 20,
-            "batch_size": 32,
+            "batch_size": 64,
             "loss": {"name": "endc"},
-            "optimizer": {"name": "adam", "lr": 0.01, "beta2": 0.99},
+            "optimizer": {"name": "adam", "lr": 0.015, "beta2": 0.99},
             "schedule": {"name": "cosine", "warmup": 0.1},
             "keep": "best_per_member",
         },
@@ -61,6 +61,8 @@ class Endc(Method):
     def plan(self, setup: Setup) -> Plan:
         if setup.matrix is None:
             raise UsageError("endc needs a decomposition: one_vs_all, one_vs_one or output_codes.")
+        if setup.train.batch_size < 2:
+            raise UsageError("endc compares rows within a batch, so train.batch_size must be at least 2.")
         all_chains = all(isinstance(learner, ChainLearner) for learner in setup.learners)
         alone = Phase(
             objectives=(TaskLoss(),),

@@ -45,10 +45,13 @@ def test_the_loss_is_equation_1_with_a_gradient_through_the_last_relu(matrix, op
     torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), activated))
 
 
-def test_a_side_without_rows_adds_nothing():
-    signs = torch.tensor([[1.0, 1.0], [-1.0, -1.0], [0.0, 0.0]])
-    losses = build(ONE_VS_ALL, rest_weight=5.0)(torch.full((3, 2, 1), 2.0), signs, torch.arange(3))
-    assert losses.tolist() == [18**2, 5 * 2**2, 0]
+def test_a_member_learns_nothing_from_a_batch_that_lacks_one_of_its_sides():
+    signs = torch.tensor([[1.0, 1.0], [-1.0, 0.0], [1.0, -1.0]])
+    outputs = torch.full((3, 2, 1), 2.0, requires_grad=True)
+    losses = build(ONE_VS_ALL, rest_weight=5.0)(outputs, signs, torch.arange(3))
+    losses.sum().backward()
+    assert losses.tolist() == [0, 0, 18**2 + 5 * 2**2]
+    assert outputs.grad[..., 0].tolist() == [[0, 0], [0, 0], [-36, 20]]
 
 
 def test_a_list_of_lambdas_must_have_one_for_each_member():
