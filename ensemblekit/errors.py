@@ -23,6 +23,7 @@ class RunError(EnsemblekitError, RuntimeError):
 def suggest(found: str, allowed: Iterable[str]) -> str:
     """The end of a message about a name that is not among the allowed ones."""
     names = sorted(allowed)
-    nearest = difflib.get_close_matches(found, names, n=1, cutoff=0.5)
-    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    folded = {name.casefold(): name for name in names}
+    nearest = difflib.get_close_matches(found.casefold(), folded, n=1, cutoff=0.5)
+    guess = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
     return f"{guess}Allowed: {', '.join(names) or 'none'}."

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import attrs
 import numpy as np
@@ -138,4 +139,4 @@ def category(cell: str) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else str(value).removesuffix(".0")
-    return "" if value is None or str(value) == "<NA>" else str(value).strip()
+    return "" if value is None or str(value) == "<NA>" else normalize("NFC", str(value).strip())

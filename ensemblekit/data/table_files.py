@@ -1,10 +1,12 @@
 """The cells of a CSV or Parquet file, as text. DuckDB finds the dialect."""
 
 import glob
+import sys
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import attrs
 
@@ -12,12 +14,7 @@ from ensemblekit.errors import UsageError, suggest
 from ensemblekit.extras import require
 
 _ROWS_AT_A_TIME = 20_000
-_EVERY_CELL = """
-    from read_csv(
-        $name, encoding = $encoding, delim = $delimiter, quote = '"', escape = '"', comment = '',
-        header = false, skip = 0, all_varchar = true, null_padding = true, parallel = false
-    )
-"""
+_SPARE_COLUMNS = 4
 
 
 @attrs.frozen(kw_only=True)
@@ -39,7 +36,7 @@ class Cells(NamedTuple):
     source: str
     decimal: str | None = None
     likely_decimal: str | None = "."
-    first_row: int = 1
+    row_numbers: Sequence[int] = range(1, sys.maxsize)
 
 
 def read_cells(path: Path, wanted: Collection[str], dialect: Dialect) -> Iterator[Cells]:
@@ -54,7 +51,9 @@ def read_cells(path: Path, wanted: Collection[str], dialect: Dialect) -> Iterato
             _check_widths(header, rows, path, seen)
             # A column with no heading is a spreadsheet's padding, or a data frame's index.
             columns = {name: list(cells) for name, cells in zip(header, zip(*rows, strict=True), strict=True) if name}
-            yield Cells(columns, str(path), dialect.decimal, None if delimiter == ";" else ".", seen + 1)
+            yield Cells(
+                columns, str(path), dialect.decimal, None if delimiter == ";" else ".", range(seen + 1, sys.maxsize)
+            )
             seen += len(rows)
     if not seen:
         raise UsageError(f"{path} has no rows.")
@@ -73,12 +72,9 @@ def _read_rows(path: Path, dialect: Dialect) -> Iterator[tuple[list[list[str]], 
                 database.execute("select columns(*)::varchar from read_parquet(?)", [name])
                 rows, delimiter = [tuple(column[0] for column in database.description)], None
             else:
-                rows, values = [], {"name": name, "encoding": dialect.encoding}
-                sniff = "select Delimiter from sniff_csv($name, encoding = $encoding, ignore_errors = true)"
-                delimiter = dialect.delimiter or database.execute(sniff, values).fetchall()[0][0]
-                database.execute(_EVERY_CELL, values | {"delimiter": delimiter})
+                rows, delimiter = [], _open_csv(database, name, dialect)
             while rows := rows + database.fetchmany(_ROWS_AT_A_TIME):
-                stripped = ([cell.strip() if cell else "" for cell in row] for row in rows)
+                stripped = ([normalize("NFC", cell.strip()) if cell else "" for cell in row] for row in rows)
                 if filled := [row for row in stripped if any(row)]:
                     yield filled, delimiter
                 rows = []
@@ -87,6 +83,21 @@ def _read_rows(path: Path, dialect: Dialect) -> Iterator[tuple[list[list[str]], 
         raise UsageError(
             f"{path} cannot be read as a table: {cause} Save it as UTF-8, or state data.encoding or data.delimiter."
         ) from None
+
+
+def _open_csv(database: Any, name: str, dialect: Dialect) -> str:
+    """Selects every cell of every row, and gives the delimiter. Spare columns catch rows that are too long."""
+    given = {"encoding": dialect.encoding} | ({"delim": dialect.delimiter} if dialect.delimiter else {})
+    stated = ", ".join(f"{key} = ${key}" for key in given)
+    sniff = f"select Delimiter, len(Columns) from sniff_csv($name, {stated}, ignore_errors = true, strict_mode = false)"
+    delimiter, width = database.execute(sniff, {"name": name, **given}).fetchone()
+    columns = {f"column{place}": "varchar" for place in range(width + _SPARE_COLUMNS)}
+    database.execute(
+        """from read_csv($name, encoding = $encoding, delim = $delim, columns = $columns, auto_detect = false,
+        header = false, quote = '"', escape = '"', null_padding = true, parallel = false)""",
+        {"name": name, "encoding": dialect.encoding, "delim": delimiter, "columns": columns},
+    )
+    return str(delimiter)
 
 
 def _find_header(rows: list[list[str]], wanted: Collection[str], path: Path) -> int:

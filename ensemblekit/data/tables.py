@@ -13,7 +13,7 @@ from ensemblekit import limits
 from ensemblekit.data.columns import Columns, category
 from ensemblekit.data.dataset import Dataset
 from ensemblekit.data.labels import TaskKind, encode_labels
-from ensemblekit.data.numbers import find_decimal_mark, looks_numeric, read_numbers
+from ensemblekit.data.numbers import find_decimal_mark, is_missing, looks_numeric, read_numbers
 from ensemblekit.data.rows import TensorRows, number_groups
 from ensemblekit.data.table_files import Cells, Dialect, read_cells
 from ensemblekit.errors import UsageError
@@ -45,20 +45,16 @@ def dataset_from_table(
     for part in more:
         for name, column in part.columns.items():
             cells.columns[name] += column
+    cells, notes = _labelled_rows(cells, target)
     numeric = [
         name for name, own in cells.columns.items() if name not in (*categorical, *unused[1:]) and looks_numeric(own)
     ]
     mark = find_decimal_mark(cells, numeric)
     cells = cells._replace(decimal=mark)
     numbers = {name: read_numbers(cells, name, mark) for name in numeric}
-
-    notes = []
-    labels, labelled = _labels(cells.columns[target], numbers.pop(target, None))
-    if len(labelled) < len(labels):
-        notes.append(f"{len(labels) - len(labelled):,} of {len(labels):,} rows have no {target!r}, and are left out.")
-    if not len(labelled):
-        raise UsageError(f"{path}: the column {target!r} is empty.")
-    task, (targets,) = encode_labels({f"the column {target!r}": labels[labelled]}, kind)
+    _refuse_total_row(numbers.get(target), path, target)
+    labels = _labels(cells.columns[target], numbers.pop(target, None))
+    task, (targets,) = encode_labels({f"the column {target!r}": labels}, kind)
 
     categories = {}
     for name in sorted(cells.columns.keys() - {*numbers, *unused}):
@@ -74,21 +70,42 @@ def dataset_from_table(
 
     scales = {name: _origin_and_unit(numbers[name]) for name in sorted(numbers)}
     preprocessing = Columns(scales, categories, attrs.asdict(dialect))
-    cells = _select(cells, labelled.tolist())
     rows = TableRows(preprocessing.encode(cells), targets, cells)
     if group:
         rows.groups = number_groups(cells.columns[group], len(rows))
     return Dataset(task=task, preprocessing=preprocessing, train=rows, notes=tuple(notes))
 
 
-def _labels(cells: list[str], numbers: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The labels, as numbers or booleans if that is what they are, and the places of the rows that have one."""
+def _labelled_rows(cells: Cells, target: str) -> tuple[Cells, list[str]]:
+    column = cells.columns[target]
+    numeric = looks_numeric(column)
+    kept = [row for row, cell in enumerate(column) if cell and not (numeric and is_missing(cell))]
+    if not kept:
+        raise UsageError(f"{cells.source}: the column {target!r} is empty.")
+    if len(kept) == len(column):
+        return cells, []
+    return _select(cells, kept), [
+        f"{len(column) - len(kept):,} of {len(column):,} rows have no {target!r}, and are left out."
+    ]
+
+
+def _refuse_total_row(values: np.ndarray | None, path: Path, target: str) -> None:
+    if (
+        values is not None
+        and len(values) > 10
+        and abs(values[-1]) > np.abs(values[:-1]).max()
+        and np.isclose(values[-1], values[:-1].sum(), rtol=1e-4)
+    ):
+        raise UsageError(f"{path}: the last row's {target!r} is the sum of the others. Remove that row of totals.")
+
+
+def _labels(cells: list[str], numbers: np.ndarray | None) -> np.ndarray:
+    """As numbers or booleans, if that is what they are. Codes with leading zeros stay text."""
     if numbers is not None and not any(len(cell) > 1 and cell[0] == "0" and cell.isdecimal() for cell in set(cells)):
-        filled = np.nan_to_num(numbers)
-        whole = (filled == filled.round()).all() and np.abs(filled).max() < 2**53
-        return filled.astype(np.int64) if whole else filled, np.flatnonzero(~np.isnan(numbers))
-    texts = np.array([category(cell) for cell in cells])
-    return texts == "true" if set(texts) <= {"true", "false", ""} else texts, np.flatnonzero(texts != "")
+        whole = (numbers == numbers.round()).all() and np.abs(numbers).max() < 2**53
+        return numbers.astype(np.int64) if whole else numbers
+    texts = [category(cell) for cell in cells]
+    return np.array([text == "true" for text in texts] if set(texts) <= {"true", "false"} else texts)
 
 
 def _origin_and_unit(numbers: np.ndarray) -> tuple[float, float]:
@@ -98,4 +115,5 @@ def _origin_and_unit(numbers: np.ndarray) -> tuple[float, float]:
 
 
 def _select(cells: Cells, rows: list[int]) -> Cells:
-    return cells._replace(columns={name: [column[row] for row in rows] for name, column in cells.columns.items()})
+    columns = {name: [column[row] for row in rows] for name, column in cells.columns.items()}
+    return cells._replace(columns=columns, row_numbers=[cells.row_numbers[row] for row in rows])
