@@ -41,14 +41,18 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    metadata = {"ensemblekit": json.dumps({"format_version": FORMAT_VERSION, **description})}
+    with replacing(path) as partial:
+        partial.write_bytes(packed(tensors, metadata))
+
+
+def packed(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     # Copies, since safetensors takes neither channels-last strides nor tensors that share memory.
     plain = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).contiguous()
         for name, tensor in tensors.items()
     }
-    metadata = {"ensemblekit": json.dumps({"format_version": FORMAT_VERSION, **description})}
-    with replacing(path) as partial:
-        partial.write_bytes(safetensors.torch.save(plain, metadata))
+    return safetensors.torch.save(plain, metadata)
 
 
 def read_description(path: Path) -> dict[str, Any]:

@@ -57,15 +57,19 @@ def run(
 
     from ensemblekit.cli.progress import watching
     from ensemblekit.cli.results import show_run
+    from ensemblekit.engine.observer import Observer
+    from ensemblekit.engine.world import launched_rank
     from ensemblekit.runs.checkpoints import Interrupted
     from ensemblekit.runs.folder import RunFolder
     from ensemblekit.runs.running import Place, run_recipe
 
+    place = Place(out=out, resume=resume, device=device)
+    if launched_rank() > 0:
+        run_recipe(checked, Path(recipe).stem, place, Observer(), catalog)
+        return
     try:
         with watching() as observer:
-            result = run_recipe(
-                checked, Path(recipe).stem, Place(out=out, resume=resume, device=device), observer, catalog
-            )
+            result = run_recipe(checked, Path(recipe).stem, place, observer, catalog)
     except Interrupted as stop:
         folder = RunFolder(stop.folder)
         command = ["ensemblekit", "run", str(folder.recipe), "--out", str(folder.path), "--resume"]

@@ -69,7 +69,7 @@ def read_numbers(cells: Cells, name: str, mark: str) -> np.ndarray:
         if value is None or math.isinf(value):
             raise UsageError(
                 f"{cells.source}: the column {name!r} holds numbers with the decimal mark {mark!r}, but row "
-                f"{cells.row_numbers[column.index(cell)]} has {cell!r}. Mend it, or list the column in data.categorical."
+                f"{cells.row_numbers[column.index(cell)]} has {cell!r}. Mend it, or add the column to data.categorical."
             )
         values[cell] = value
     return np.fromiter(map(values.__getitem__, column), float, len(column))

@@ -94,7 +94,7 @@ def _open_csv(database: Any, name: str, dialect: Dialect) -> str:
     columns = {f"column{place}": "varchar" for place in range(width + _SPARE_COLUMNS)}
     database.execute(
         """from read_csv($name, encoding = $encoding, delim = $delim, columns = $columns, auto_detect = false,
-        header = false, quote = '"', escape = '"', null_padding = true, parallel = false)""",
+        header = false, quote = '"', escape = '"', null_padding = true, strict_mode = false, parallel = false)""",
         {"name": name, "encoding": dialect.encoding, "delim": delimiter, "columns": columns},
     )
     return str(delimiter)

@@ -59,5 +59,12 @@ class LossMeter:
                         means.setdefault(name, torch.full((members,), torch.nan))[int(member)] = total / count
         return means
 
+    def adopt(self, sums: dict[str, Any], members: range) -> None:
+        """Take these members' sums from the rank that trains them."""
+        for phase, objectives in sums.items():
+            for name, theirs in objectives.items():
+                own = self._sums.setdefault(phase, {}).setdefault(name, {})
+                own.update({member: theirs[member] for member in map(str, members) if member in theirs})
+
     def reset(self) -> None:
         self._sums.clear()

@@ -10,14 +10,14 @@ from ensemblekit.aggregators.components import plain_aggregator
 from ensemblekit.engine.devices import uses_bfloat16
 from ensemblekit.engine.meter import LossMeter
 from ensemblekit.engine.team import Team
-from ensemblekit.engine.updater import Updater, rate_multiples
+from ensemblekit.engine.updater import Updater, check_rates
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import UsageError
-from ensemblekit.members.group import MemberGroup, ParameterBlock
+from ensemblekit.members.group import ParameterBlock
 from ensemblekit.members.loop import LoopGroup
 from ensemblekit.members.modes import set_mode
 from ensemblekit.members.taps import Taps
-from ensemblekit.objectives.step import Batch, PhaseContext, Step
+from ensemblekit.objectives.step import Batch, Company, PhaseContext, Step
 from ensemblekit.plan.plan import Phase, Plan
 from ensemblekit.plan.schedules import Progress
 from ensemblekit.seeds import derive_seed, generator, reseed
@@ -69,8 +69,8 @@ class PhaseRun:
                 meter.add(phase.name, name, members, loss)
                 term = loss.sum() if weight == 1 else weight * loss.sum()
                 total = term if total is None else total + term
-            assert total is not None
-            updater.backward(total)
+            if total is not None and total.requires_grad:  # Another rank may hold all the members that take part.
+                updater.backward(total)
             step.release()
             steps.append(step)
         if self._clip:
@@ -81,11 +81,12 @@ class PhaseRun:
     def rehearse(self, batch: Batch) -> None:
         """Raise now, changing nothing, what the first step would raise. Members must be in eval mode."""
         phase, active = self._phase, self._candidates[: self._phase.draw]
-        rate_multiples(self._blocks(), phase.rates)
+        check_rates(self._blocks(), phase.rates)
         for name in phase.values:
             if not all(hasattr(self._team.members[member], name) for member in self._candidates):
                 raise UsageError(f"its values set {name!r}, but the members have no such attribute.")
-        step = self._step(LoopGroup([self._team.members[m] for m in active]), active, batch, rate=1.0)
+        group = LoopGroup([self._team.members[member] for member in active])
+        step = self._step(Company(group, active, self._team.numbers(active)), batch, rate=1.0)
         if phase.update == "aggregator":
             step.outputs.detach_()
         for name, _, objective in self._objectives:
@@ -98,7 +99,7 @@ class PhaseRun:
     def _blocks(self) -> list[ParameterBlock]:
         if self._phase.update == "aggregator":
             return LoopGroup([self._ensemble.aggregator]).blocks()
-        return [block for block in self._team.group.blocks() if block.members[0] in self._candidates]
+        return [block for block in self._team.blocks() if block.members[0] in self._candidates]
 
     def _draw_members(self, seed: int) -> tuple[int, ...]:
         if self._phase.draw is None:
@@ -118,18 +119,20 @@ class PhaseRun:
     def _steps(
         self, batch: Batch, active: tuple[int, ...], rate: float, seed: int, previous: list[Step]
     ) -> Iterator[tuple[Step, tuple[int, ...]]]:
+        team = self._team
         if self._phase.update == "members":
-            for group, members in self._team.passes(active, self._separable, seed):
-                yield self._step(group, members, batch, rate), members
+            for company in team.passes(active, self._separable, seed):
+                yield self._step(company, batch, rate), company.members
             return
         if not self._phase.reuse_outputs:
-            previous = [self._step(g, m, batch, rate) for g, m in self._team.passes(active, False, seed)]
+            previous = [self._step(company, batch, rate) for company in team.passes(active, False, seed)]
         with torch.no_grad():
             outputs = torch.cat([step.outputs for step in previous])
-        yield Step(self._context, self._team.group, self._team.numbers(active), batch, rate, outputs), active
+        if len(outputs) < len(active):
+            outputs = team.world.fill_in(outputs, team.own.start, len(active))
+        yield Step(self._context, Company(team.group, active, team.numbers(active)), batch, rate, outputs), active
 
-    def _step(self, group: MemberGroup, members: tuple[int, ...], batch: Batch, rate: float) -> Step:
-        numbers = self._team.numbers(members)
-        if len(batch.inputs) > 1 and len(members) < len(batch.inputs):
-            batch = Batch(batch.inputs[numbers], batch.targets[numbers])
-        return Step(self._context, group, numbers, batch, rate)
+    def _step(self, company: Company, batch: Batch, rate: float) -> Step:
+        if len(company.members) < len(batch.inputs):
+            batch = Batch(batch.inputs[company.numbers], batch.targets[company.numbers])
+        return Step(self._context, company, batch, rate)

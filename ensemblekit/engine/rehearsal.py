@@ -5,6 +5,7 @@ import torch
 from ensemblekit.engine.devices import training_on
 from ensemblekit.engine.phase import PhaseRun
 from ensemblekit.engine.team import Team
+from ensemblekit.engine.world import World
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import UsageError
 from ensemblekit.objectives.step import Batch
@@ -19,7 +20,7 @@ def rehearse(ensemble: Ensemble, plan: Plan, source: str) -> None:
     for stage in plan.stages:
         if not isinstance(stage, Stage):
             continue
-        team = Team(list(ensemble.members), stage, ensemble.device, plain=True)
+        team = Team(ensemble, stage, World(), plain=True)
         for phase in stage.phases:
             try:
                 with training_on(ensemble.device):

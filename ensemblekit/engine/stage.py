@@ -35,7 +35,7 @@ class StageRun:
         self._epochs = plan.epochs_of(stage)
         state.within = {"step": 0, "rate_factor": 1.0, **state.within}
         self._within = state.within
-        self._team = Team(list(ensemble.members), stage, ensemble.device)
+        self._team = Team(ensemble, stage, job.world, plain=not plan.train.stack)
         self._batches = Batches(job, stage, state.stage)
         self._phases = [
             PhaseRun(phase, plan, ensemble, self._team, derive_seed(job.seed, "phase", state.stage, number))
@@ -48,7 +48,10 @@ class StageRun:
         self._keeper = Keeper(ensemble, self._trusted_keep(), active, self._within.setdefault("kept", {}))
 
     def steps(self) -> Iterator[bool]:
-        """Trains, pausing after each step, where a checkpoint can be made. Yields whether an epoch has just ended."""
+        """Trains, pausing wherever a checkpoint can be made. Yields whether an epoch has just ended.
+
+        One process pauses after each step. Several must agree on a checkpoint, so they pause only now and then.
+        """
         job, within, per_epoch = self._job, self._within, len(self._batches)
         job.observer.stage_started(self._stage.name, f"{self._team.group.description} on {job.ensemble.device}")
         last_look = 0.0
@@ -60,25 +63,25 @@ class StageRun:
                     made = phase.step(batch, at, within["rate_factor"], self._meter, made)
                 within["step"] += 1
                 ended = within["step"] % per_epoch == 0
-                if (
-                    ended
-                    or at.step % _STEPS_BETWEEN_LOOKS == 0
-                    or time.monotonic() > last_look + _SECONDS_BETWEEN_LOOKS
-                ):
+                regular = ended or at.step % _STEPS_BETWEEN_LOOKS == 0
+                if regular or time.monotonic() > last_look + _SECONDS_BETWEEN_LOOKS:
                     self._look(at)
                     last_look = time.monotonic()
                 if ended:
                     self._end_epoch(at)
-                yield ended
+                if regular or job.world.size == 1:
+                    yield ended
         self._keeper.restore()
 
     def state_tensors(self) -> dict[str, Tensor]:
         """Also brings the members and `state` up to date."""
-        self._meter.flush()
-        self._team.group.store()
-        tensors = prefixed("kept", self._keeper.state_tensors())
+        self._synchronise()
+        own: dict[str, Tensor] = {}
         for number, phase in enumerate(self._phases):
-            tensors |= prefixed(f"phase{number}", phase.updater.state_tensors())
+            own |= prefixed(f"phase{number}", phase.updater.state_tensors())
+        tensors = prefixed("kept", self._keeper.state_tensors())
+        for _, part in self._job.world.collect(None, own):
+            tensors.update(part)
         return tensors
 
     def load_state_tensors(self, tensors: Mapping[str, Tensor]) -> None:
@@ -100,8 +103,16 @@ class StageRun:
         losses = {name: loss for phase in self._meter.by_phase().values() for name, loss in phase.items()}
         self._job.observer.progressed(done, at.epoch + 1, at.epochs, losses)
 
+    def _synchronise(self) -> None:
+        self._meter.flush()
+        self._team.store()
+        world, members = self._job.world, len(self._team.members)
+        if world.size > 1:
+            for rank, (sums, _) in enumerate(world.collect(self._within["losses"], {})):
+                self._meter.adopt(sums, world.share(members, rank))
+
     def _end_epoch(self, at: Progress) -> None:
-        self._team.group.store()
+        self._synchronise()
         validation = self._validator.measure(self._state.trained)
         self._keeper.consider(validation)
         record = self._record(at, validation)

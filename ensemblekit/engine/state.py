@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ensemblekit.data.splitting import Splits
 from ensemblekit.engine.observer import Observer
+from ensemblekit.engine.world import World
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.plan.plan import Plan
 
@@ -25,7 +26,12 @@ class State:
 
 
 class Checkpoints:
-    """Where the engine keeps its state. This one keeps nothing."""
+    """Where the engine keeps its state. This one keeps nothing.
+
+    Once `stopping` is set, the engine saves at the end of its step and raises KeyboardInterrupt.
+    """
+
+    stopping = False
 
     def load(self) -> tuple[State, dict[str, Tensor]] | None:
         return None
@@ -37,7 +43,7 @@ class Checkpoints:
         return False
 
     def save(self, state: State, tensors: Mapping[str, Tensor]) -> None:
-        """May raise to end the run, once the checkpoint is safe."""
+        """Replace the last checkpoint."""
 
 
 @attrs.frozen(kw_only=True)
@@ -47,6 +53,7 @@ class Job:
     splits: Splits
     seed: int
     observer: Observer
+    world: World = attrs.Factory(World)
 
     def note(self, state: State, text: str) -> None:
         if text not in state.notes:

@@ -11,6 +11,7 @@ for each stage:                          training.py
 
 import itertools
 import time
+from collections.abc import Mapping
 
 import attrs
 import torch
@@ -20,6 +21,7 @@ from ensemblekit import limits
 from ensemblekit.engine.devices import training_on
 from ensemblekit.engine.stage import StageRun
 from ensemblekit.engine.state import Checkpoints, Job, State, prefixed, under
+from ensemblekit.engine.world import World
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import RunError
 from ensemblekit.plan.plan import FitStage, Plan, Stage
@@ -29,7 +31,7 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints) -> State:
     """Carry out the plan, or what the last checkpoint left of it. The ensemble ends on `device`, in eval mode."""
     ensemble, plan = job.ensemble, job.plan
     started = time.perf_counter()
-    state, tensors = checkpoints.load() or (State(), {})
+    state, tensors = _load(job.world, checkpoints)
     started -= state.seconds
     if tensors:
         ensemble.load_state_dict(under("model", tensors))
@@ -53,8 +55,11 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints) -> State:
                 for epoch_ended in run.steps():
                     if epoch_ended:
                         checkpoints.log(state.history[-1])
-                    if checkpoints.due(epoch_ended=epoch_ended):
+                    due, stopping = job.world.anyone(checkpoints.due(epoch_ended=epoch_ended), checkpoints.stopping)
+                    if due or stopping:
                         save(run.state_tensors(), stage.name)
+                    if stopping:
+                        raise KeyboardInterrupt
             else:
                 _fit(job, stage, state)
             _check_weights(ensemble, stage.name)
@@ -63,6 +68,13 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints) -> State:
     save({}, "end")
     state.seconds = time.perf_counter() - started
     return state
+
+
+def _load(world: World, checkpoints: Checkpoints) -> tuple[State, Mapping[str, Tensor]]:
+    """Only the first rank needs to see the run folder."""
+    state, tensors = checkpoints.load() or (State(), {})
+    facts, shared = world.from_rank(0, attrs.asdict(state), tensors)
+    return State(**facts), shared
 
 
 def _fit(job: Job, stage: FitStage, state: State) -> None:

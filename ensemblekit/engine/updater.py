@@ -16,7 +16,7 @@ class Updater:
     """Blocks that got no gradient are skipped whole: no weight decay and no momentum."""
 
     def __init__(self, blocks: Sequence[ParameterBlock], optimizer: Optimizer, rates: Mapping[str, float]) -> None:
-        multiples = rate_multiples(blocks, rates)
+        multiples = _rate_multiples(blocks, rates)
         self._blocks = [block for block, multiple in zip(blocks, multiples, strict=True) if multiple]
         self._frozen = len(self._blocks) < len(blocks)
         self._tensors = [block.tensor for block in self._blocks]
@@ -24,7 +24,10 @@ class Updater:
         for block, multiple in zip(blocks, multiples, strict=True):
             if multiple:
                 groups[multiple].append(block.tensor)
-        self._optimizer = optimizer.build([{"params": tensors, "multiple": m} for m, tensors in groups.items()])
+        # A rank may hold none of the phase's members, and an optimizer needs a group all the same.
+        self._optimizer = optimizer.build(
+            [{"params": tensors, "multiple": m} for m, tensors in (groups or {1: []}).items()]
+        )
 
     def backward(self, loss: Tensor) -> None:
         torch.autograd.backward(loss, inputs=self._tensors if self._frozen else None)
@@ -81,18 +84,20 @@ class Updater:
                     yield member, block.name, key, state if key == "step" else _per_member(state, block)[place]
 
 
-def rate_multiples(blocks: Sequence[ParameterBlock], rates: Mapping[str, float]) -> list[float]:
+def check_rates(blocks: Sequence[ParameterBlock], rates: Mapping[str, float]) -> None:
     names = {block.name for block in blocks}
     for pattern in rates:
         if not any(fnmatchcase(name, pattern) for name in names):
             raise UsageError(f"no parameter matches the pattern {pattern!r} in rates. {suggest(pattern, names)}")
-    multiples = [
+    if not any(_rate_multiples(blocks, rates)):
+        raise UsageError("it has no parameter left to update.")
+
+
+def _rate_multiples(blocks: Sequence[ParameterBlock], rates: Mapping[str, float]) -> list[float]:
+    return [
         next((m for pattern, m in rates.items() if fnmatchcase(block.name, pattern)), 1.0) * block.tensor.requires_grad
         for block in blocks
     ]
-    if not any(multiples):
-        raise UsageError("a phase has no parameter left to update.")
-    return multiples
 
 
 def _per_member(tensor: Tensor, block: ParameterBlock) -> Tensor:

@@ -30,11 +30,14 @@ class Validator:
         ensemble, rows, coding = self._job.ensemble, self._job.splits.validation, self._job.plan.coding
         if not len(rows):
             return None
-        by_member = dict(zip(self._active, ensemble.outputs_on(rows, self._active), strict=True))
-        for member in range(coding.members):
+        own = self._job.world.share(coding.members)
+        active = [member for member in self._active if member in own]
+        by_member = dict(zip(active, ensemble.outputs_on(rows, active), strict=True)) if active else {}
+        for member in own:
             if member not in by_member and member not in self._idle_outputs:
                 self._idle_outputs[member] = ensemble.outputs_on(rows, [member])[0]
         outputs = torch.stack([output for _, output in sorted((by_member | self._idle_outputs).items())])
+        outputs = self._job.world.fill_in(outputs, own.start, coding.members)
 
         if len(trained) < coding.members and coding.matrix is None:
             so_far = attrs.evolve(coding, members=len(trained))

@@ -167,16 +167,22 @@ class Ensemble(nn.Module):
         self.temperature.fill_(fit_temperature(self.aggregator(outputs), targets))
 
     @property
+    def float_input_shape(self) -> tuple[int, ...] | None:
+        """The shape of a member's input row; None for token ids, whose length may vary."""
+        return self.preprocessing.input_shape if self._example.is_floating_point() else None
+
+    @property
     def batch_size(self) -> int:
         # On a CPU, batches that fit the cache run fastest.
         numbers = 400_000 if self.device.type == "cpu" else 10_000_000
         return min(4096, max(4, numbers // math.prod(self.preprocessing.input_shape)))
 
     def _run(self, batches: Iterable[Tensor], members: Sequence[nn.Module]) -> Iterator[Tensor]:
-        with evaluating(members):
-            group = choose_group(members, Needs(device=self.device))
+        group = None
         for batch in batches:
             with evaluating(members):
+                shape = self.float_input_shape if len(batch) == self.batch_size else None
+                group = group or choose_group(members, Needs(device=self.device, input_shape=shape))
                 outputs = group.forward(self.preprocessing(batch.to(self.device))[None])
             yield outputs
 

@@ -35,9 +35,9 @@ def _first_pass(member: nn.Module, example: Tensor) -> object:
         return member.to(memory_format=torch.channels_last)(example)
     except RuntimeError:  # Typically `.view` on a convolution's output.
         member.to(memory_format=torch.contiguous_format)
-        member.register_forward_pre_hook(_make_contiguous)
+        member.register_forward_pre_hook(make_contiguous)
         return member(example)
 
 
-def _make_contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+def make_contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     return inputs[0].clone(memory_format=torch.contiguous_format)

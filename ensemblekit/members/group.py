@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ensemblekit.members.taps import Features, Taps
+from ensemblekit.seeds import derive_seed
 
 
 class ParameterBlock(NamedTuple):
@@ -23,16 +24,18 @@ class ParameterBlock(NamedTuple):
 class Needs:
     """What will be asked of a group.
 
+    input_shape: one row's, if rows are floats of one shape and there are enough of them to pay for any set-up.
     training: gradients of its parameters; without this it only predicts.
-    taps: `forward_tapped`.
+    taps: `forward_tapped`, for the layers of these names.
     input_gradients: gradients of its inputs.
     named_blocks: blocks that bear the names of the members' parameters.
     values: that it reads these attributes of the members anew at each step.
     """
 
     device: torch.device
+    input_shape: tuple[int, ...] | None = None
     training: bool = False
-    taps: bool = False
+    taps: tuple[str, ...] = ()
     input_gradients: bool = False
     named_blocks: bool = False
     values: tuple[str, ...] = ()
@@ -49,6 +52,17 @@ class MemberGroup(ABC):
 
     def __init__(self, members: Sequence[nn.Module]) -> None:
         self.members = members
+        self._seeding: tuple[int, Sequence[int]] = (0, ())
+
+    def seed(self, seed: int, numbers: Sequence[int]) -> None:
+        """Called before each training step, with the members' numbers in the ensemble."""
+        self._seeding = (seed, numbers)
+
+    def next_seeds(self) -> list[int]:
+        """For one pass, a seed for each member's dropout that does not depend on its company; none in prediction."""
+        seed, numbers = self._seeding
+        self._seeding = (seed + 1, numbers)
+        return [derive_seed(seed, number) for number in numbers]
 
     @abstractmethod
     def forward(self, inputs: Tensor) -> Tensor:
@@ -65,3 +79,11 @@ class MemberGroup(ABC):
 
     def store(self) -> None:  # noqa: B027
         """Copy the blocks back into the members, if the group keeps copies."""
+
+    def fill_in(self, own: Tensor) -> Tensor:
+        """For the engine's use across ranks: from a row for each member of this process to one for every member."""
+        return own
+
+    def add_up(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """For the engine's use across ranks: each tensor's sum over the processes."""
+        return tensors

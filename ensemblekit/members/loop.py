@@ -1,9 +1,7 @@
 """The group that serves any module."""
 
-from collections.abc import Sequence
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ensemblekit.members.group import MemberGroup, ParameterBlock
 from ensemblekit.members.taps import Features, Taps
@@ -11,21 +9,15 @@ from ensemblekit.seeds import reseed
 
 
 class LoopGroup(MemberGroup):
-    """Calls the members one after another. With `seeds`, each draws its dropout from a stream of its own."""
+    """Calls the members one after another."""
 
     description = "plain loop"
 
-    def __init__(self, members: Sequence[nn.Module], seeds: Sequence[int] | None = None) -> None:
-        super().__init__(members)
-        self._seeds = seeds
-        self._passes = 0
-
     def forward(self, inputs: Tensor) -> Tensor:
-        self._passes += 1
-        outputs = []
+        seeds, outputs = self.next_seeds(), []
         for place, member in enumerate(self.members):
-            if self._seeds:
-                reseed(self._seeds[place] + self._passes, inputs.device)
+            if seeds:
+                reseed(seeds[place], inputs.device)
             outputs.append(member(inputs[place % len(inputs)]))
         return torch.stack(outputs)
 

@@ -24,6 +24,14 @@ class Batch(NamedTuple):
     targets: Tensor
 
 
+class Company(NamedTuple):
+    """Members that run together: their group, and their numbers in the ensemble, also as a tensor."""
+
+    group: MemberGroup
+    members: tuple[int, ...]
+    numbers: Tensor
+
+
 @attrs.frozen(kw_only=True)
 class PhaseContext:
     """What stays the same over a phase's steps."""
@@ -45,19 +53,13 @@ class Step:
     """
 
     def __init__(
-        self,
-        context: PhaseContext,
-        group: MemberGroup,
-        members: Tensor,
-        batch: Batch,
-        rate: float,
-        outputs: Tensor | None = None,
+        self, context: PhaseContext, company: Company, batch: Batch, rate: float, outputs: Tensor | None = None
     ) -> None:
-        self.members = members
+        self.members = company.numbers
         self.inputs, self.targets = batch
         self.rate = rate
         self._context = context
-        self._group = group
+        self._group = company.group
         self._outputs = outputs
         self._features: Features = {}
 
@@ -75,6 +77,17 @@ class Step:
 
     def features(self, layers: Sequence[str] = ()) -> list[Sequence[Tensor]]:
         """For each layer that the objective declared in `taps`, every member's output (B, ...)."""
+        return [
+            own if len(own) == len(self.members) else self._group.fill_in(torch.stack(list(own))).unbind()
+            for own in self.own_features(layers)
+        ]
+
+    def add_up(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Each tensor's sum over the ranks of a distributed run, in one exchange and without gradient."""
+        return self._group.add_up(tensors)
+
+    def own_features(self, layers: Sequence[str] = ()) -> list[Sequence[Tensor]]:
+        """As `features`, for this rank's members only. With `add_up`, it saves sending all features to every rank."""
         if self._outputs is None:
             self._run_members()
         return [calls for name in self._context.taps.names(layers) for calls in self._features.get(name, ())]

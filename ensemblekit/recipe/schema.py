@@ -50,6 +50,7 @@ class Train:
     split_seed: seeds the split, so that runs of different seeds share one.
     calibrate: fit a temperature on the validation rows.
     precision: "auto" is bfloat16 on a GPU that has it, and float32 elsewhere.
+    stack: run members of one architecture as one network where that is faster. It changes results by rounding only.
     checkpoint_seconds: the longest time between checkpoints.
     """
 
@@ -70,6 +71,7 @@ class Train:
     split_seed: Index = 0
     calibrate: bool = True
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    stack: bool = True
     checkpoint_seconds: NonNegative = 60.0
 
     def __attrs_post_init__(self) -> None:

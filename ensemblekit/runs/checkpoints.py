@@ -14,6 +14,7 @@ from torch import Tensor
 from ensemblekit.data.rows import digest
 from ensemblekit.data.splitting import Splits
 from ensemblekit.engine.state import Checkpoints, State
+from ensemblekit.engine.world import launched
 from ensemblekit.files import read_description, read_tensors, write_tensors
 from ensemblekit.runs.differences import refuse_differences
 from ensemblekit.runs.folder import RunFolder
@@ -37,7 +38,6 @@ class FolderCheckpoints(Checkpoints):
         self._folder, self._seconds = folder, seconds
         self._data = fingerprint(splits)
         self._saved_at, self._cost = time.monotonic(), 0.0
-        self._stopping = False
 
     def check_data(self) -> None:
         """Raises if the folder's checkpoint was made on other rows."""
@@ -60,32 +60,36 @@ class FolderCheckpoints(Checkpoints):
 
     def due(self, *, epoch_ended: bool) -> bool:
         waited = time.monotonic() - self._saved_at
-        return self._stopping or waited >= self._seconds or (epoch_ended and waited * _SHARE_OF_TIME >= self._cost)
+        return waited >= self._seconds or (epoch_ended and waited * _SHARE_OF_TIME >= self._cost)
 
     def save(self, state: State, tensors: Mapping[str, Tensor]) -> None:
         started = time.monotonic()
         write_tensors(self._folder.checkpoint, tensors, {"state": attrs.asdict(state), "data": self._data})
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - started
-        if self._stopping:
-            raise Interrupted(self._folder.path)
 
-    @contextmanager
-    def stopping_on_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM stop the run at the end of its step, with a checkpoint. A second Ctrl-C does not wait."""
 
-        def stop(number: int, _: object) -> None:
-            if self._stopping and number == signal.SIGINT:
-                raise Interrupted(self._folder.path)
-            self._stopping = True
+@contextmanager
+def stopping_on_signals(checkpoints: Checkpoints, folder: Path) -> Iterator[None]:
+    """Ctrl-C and SIGTERM stop the run at the end of its step, with a checkpoint.
 
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, stop) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    A second Ctrl-C does not wait, except under torchrun, which passes the first one on a second time.
+    """
+
+    def stop(number: int, _: object) -> None:
+        if checkpoints.stopping and number == signal.SIGINT and not launched():
+            raise KeyboardInterrupt
+        checkpoints.stopping = True
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted(folder) from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def fingerprint(splits: Splits) -> dict[str, str]:

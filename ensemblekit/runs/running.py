@@ -11,11 +11,15 @@ from ensemblekit.components.discovery import discover
 from ensemblekit.data.dataset import Dataset
 from ensemblekit.engine.devices import choose_device
 from ensemblekit.engine.observer import Observer
+from ensemblekit.engine.state import Checkpoints, Job, State, prefixed
+from ensemblekit.engine.world import joined_world
 from ensemblekit.errors import UsageError
+from ensemblekit.files import read_tensors
+from ensemblekit.plan.outline import outline
 from ensemblekit.recipe.loading import Overrides, PathName, RecipeLike, load_recipe
 from ensemblekit.recipe.options import to_table
 from ensemblekit.recipe.schema import Recipe
-from ensemblekit.runs.checkpoints import FolderCheckpoints
+from ensemblekit.runs.checkpoints import FolderCheckpoints, fingerprint, stopping_on_signals
 from ensemblekit.runs.differences import refuse_differences
 from ensemblekit.runs.folder import RunFolder
 from ensemblekit.runs.job import carry_out, prepare_job
@@ -62,29 +66,51 @@ def run_recipe(
     recipe: Recipe, name: str, place: Place, observer: Observer, catalog: Catalog, dataset: Dataset | None = None
 ) -> Result:
     """`dataset` is the recipe's data, if it has been read already."""
-    device = choose_device(place.device)
-    if place.out is not None:
-        _check_folder(RunFolder(place.out), recipe, place.resume)
-    elif place.resume:
+    if place.resume and place.out is None:
         raise UsageError("--resume needs --out, the folder to continue.")
-
-    job = prepare_job(recipe, dataset or recipe.data.build(recipe.train), catalog, observer, f"the recipe {name}")
-    folder = RunFolder.new(name) if place.out is None else RunFolder(place.out)
-    with folder.locked():
-        _check_folder(folder, recipe, place.resume)  # Another process may have got there while the data loaded.
-        checkpoints = FolderCheckpoints(folder, recipe.train.checkpoint_seconds, job.splits)
-        checkpoints.check_data()
-        if folder.finished:
-            observer.note(f"The run in {folder.path} has already finished.")
-            result = folder.read_result(catalog, recipe.learner)
-        else:
-            folder.write_recipe(to_table(recipe))
-            with checkpoints.stopping_on_signals():
-                result, outputs = carry_out(job, device, checkpoints, catalog)
-                folder.write_result(result, outputs, job.splits.train.digest)
-        if place.report and not folder.report.exists():
-            write_report(folder, result, catalog)
+    with joined_world(choose_device(place.device)) as world:
+        if place.out is not None and world.rank == 0:
+            _check_folder(RunFolder(place.out), recipe, place.resume)
+        dataset = dataset or recipe.data.build(recipe.train)
+        job = prepare_job(recipe, dataset, catalog, observer if world.rank == 0 else Observer(), f"the recipe {name}")
+        job = attrs.evolve(job, world=world)
+        _check_ranks(job)
+        if world.rank > 0:
+            checkpoints = Checkpoints()
+            with stopping_on_signals(checkpoints, Path(place.out or "")):
+                return carry_out(job, world.device, checkpoints, catalog)[0]
+        folder = RunFolder.new(name) if place.out is None else RunFolder(place.out)
+        with folder.locked():
+            _check_folder(folder, recipe, place.resume)  # Another process may have got there while the data loaded.
+            result = _run_in(folder, recipe, job, catalog)
+            if place.report and not folder.report.exists():
+                write_report(folder, result, catalog)
     return attrs.evolve(result, folder=folder.path)
+
+
+def _run_in(folder: RunFolder, recipe: Recipe, job: Job, catalog: Catalog) -> Result:
+    checkpoints = FolderCheckpoints(folder, recipe.train.checkpoint_seconds, job.splits)
+    checkpoints.check_data()
+    if folder.finished:
+        job.observer.note(f"The run in {folder.path} has already finished.")
+        if job.world.size > 1:  # The other ranks are waiting to learn where the run stands.
+            finished = State(stage=len(job.plan.stages))
+            job.world.from_rank(0, attrs.asdict(finished), prefixed("model", read_tensors(folder.model)[0]))
+        return folder.read_result(catalog, recipe.learner)
+    folder.write_recipe(to_table(recipe))
+    with stopping_on_signals(checkpoints, folder.path):
+        result, outputs = carry_out(job, job.world.device, checkpoints, catalog)
+        folder.write_result(result, outputs, job.splits.train.digest)
+    return result
+
+
+def _check_ranks(job: Job) -> None:
+    job.world.share(len(job.plan.members))
+    if job.world.size > 1:
+        own = [job.seed, outline(job.plan), to_table(job.plan.train), fingerprint(job.splits)]
+        first, *others = (facts for facts, _ in job.world.collect(own, {}))
+        if any(facts != first for facts in others):
+            raise UsageError("the ranks were not all given the same recipe and data.")
 
 
 def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:

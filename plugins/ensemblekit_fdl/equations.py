@@ -1,10 +1,13 @@
 """FDL's losses. A mean over all pairs of N members is 2N / (N - 1) times their variance, which costs O(N)."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+AddUp = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 
 def similarity(losses: Tensor, ceiling: float | None = None) -> Tensor:
@@ -16,42 +19,55 @@ def similarity(losses: Tensor, ceiling: float | None = None) -> Tensor:
     return value.detach() + (value - value.detach()) / (steepest / ceiling).clamp_min(1)
 
 
-def feature_difference(layers: Sequence[Sequence[Tensor]], gain: float = 1.0, ceiling: float | None = None) -> Tensor:
+def feature_difference(
+    layers: Sequence[Sequence[Tensor]],
+    members: int,
+    gain: float = 1.0,
+    ceiling: float | None = None,
+    add_up: AddUp = lambda tensors: tensors,
+) -> Tensor:
     """The mean squared difference of members' features, over pairs and then layers.
 
-    Each layer's gradient is multiplied by `gain`, or by ceiling / its difference if that is less.
+    Each layer's gradient is multiplied by `gain`, or by ceiling / its difference if that is less. `layers` may hold
+    only some of the `members`; `add_up` then adds the others' parts of a sum.
     """
-    return torch.stack([_LayerDifference.apply(gain, ceiling, *features) for features in layers]).mean()
+    with torch.no_grad():
+        means = [total.div_(members) for total in add_up([_total(own) for own in layers])]
+        spreads = [
+            torch.stack([_squared_distance(feature, mean) for feature in own]).sum() / mean.numel()
+            for own, mean in zip(layers, means, strict=True)
+        ]
+        differences = add_up([torch.stack(spreads)])[0] * (2 / (members - 1))
+        gains = torch.full_like(differences, gain) if ceiling is None else (ceiling / differences).clamp_max(gain)
+    slopes = gains * (4 / (members - 1))
+    pulls = zip(differences, slopes, means, layers, strict=True)
+    return torch.stack([_Pull.apply(difference, slope, mean, *own) for difference, slope, mean, own in pulls]).mean()
 
 
-class _LayerDifference(torch.autograd.Function):
-    """By hand, since features are large: autograd would pass over them about three times as often."""
+class _Pull(torch.autograd.Function):
+    """Gives `value`, and to each feature the gradient slope * (feature - mean) / its size.
+
+    By hand, since features are large and autograd would pass over them about three times as often.
+    """
 
     @staticmethod
-    def forward(ctx: Any, gain: float, ceiling: float | None, *features: Tensor) -> Tensor:
-        members = len(features)
-        if members == 2:
-            offsets = [features[0] - features[1]]
-            ctx.slope = 2 / offsets[0].numel()
-        else:
-            mean = features[0] + features[1]
-            for feature in features[2:]:
-                mean += feature
-            offsets = [torch.sub(feature, mean, alpha=1 / members) for feature in features]
-            ctx.slope = 4 / ((members - 1) * mean.numel())
-        difference: Tensor = torch.stack([_sum_of_squares(offset) for offset in offsets]).sum() * (ctx.slope / 2)
-        ctx.gain = gain if ceiling is None else (ceiling / difference).clamp_max(gain)
-        ctx.offsets = offsets
-        return difference
+    def forward(ctx: Any, value: Tensor, slope: Tensor, mean: Tensor, *features: Tensor) -> Tensor:
+        ctx.save_for_backward(slope, mean, *features)
+        return value.clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        factor = gradient * ctx.gain * ctx.slope
-        gradients = [offset.mul_(factor) for offset in ctx.offsets]
-        del ctx.offsets
-        return None, None, *gradients, *([-gradients[0]] if len(gradients) == 1 else [])
+        slope, mean, *features = ctx.saved_tensors
+        factor = gradient * slope / mean.numel()
+        return None, None, None, *((feature - mean).mul_(factor) for feature in features)
 
 
-def _sum_of_squares(tensor: Tensor) -> Tensor:
-    in_memory_order = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).reshape(-1).float()
+def _total(features: Sequence[Tensor]) -> Tensor:
+    first = features[0] + features[1] if len(features) > 1 else features[0].clone()
+    return functools.reduce(Tensor.add_, features[2:], first)
+
+
+def _squared_distance(feature: Tensor, mean: Tensor) -> Tensor:
+    offset = feature - mean
+    in_memory_order = offset.permute(sorted(range(offset.dim()), key=offset.stride, reverse=True)).reshape(-1).float()
     return torch.dot(in_memory_order, in_memory_order)

@@ -41,7 +41,7 @@ class FeatureDifference(Diversity):
         def loss(step: Step) -> Tensor:
             gain = 1.0 if self.pace is None else self.pace / max(step.rate, 1e-12)
             ceiling = self.limit / self.weight if self.bounded and self.weight else None
-            return -feature_difference(step.features(self.layers), gain, ceiling)
+            return -feature_difference(step.own_features(self.layers), len(step.members), gain, ceiling, step.add_up)
 
         return loss
 

@@ -50,6 +50,7 @@ VARIANTS = {
     "semicolons and decimal commas": text(delimiter=";", number=german),
     "tabs": text(delimiter="\t"),
     "byte-order mark and CRLF": text(lineterminator="\r\n").encode("utf-8-sig"),
+    "mixed line ends": text().replace("\nc9,", "\r\nc9,"),
     "all quoted": text(quoting=csv.QUOTE_ALL),
     "currency": text(number=lambda number: f"${number:,.2f}"),
     "a title": "Customers in 2026\n\n" + text(),

@@ -28,14 +28,14 @@ def test_feature_difference_against_equations_5_6_and_9(members):
     def of_pair(i, j):
         return sum((layer[i] - layer[j]).square().mean() for layer in layers) / len(layers)
 
-    fast, slow = feature_difference(layers), over_pairs(range(members), of_pair)
+    fast, slow = feature_difference(layers, members), over_pairs(range(members), of_pair)
     torch.testing.assert_close(fast, slow)
     torch.testing.assert_close(gradients(fast, layers), gradients(slow, layers))
 
 
 def test_the_ceiling_keeps_the_value_and_scales_only_the_layers_above_it():
     layers = random_layers(2)
-    free, bounded = feature_difference(layers), feature_difference(layers, gain=3.0, ceiling=30.0)
+    free, bounded = feature_difference(layers, 2), feature_difference(layers, 2, gain=3.0, ceiling=30.0)
     assert bounded == free
     scales = [3.0] * 2 + [30 / (layers[1][0] - layers[1][1]).square().mean().item()] * 2
     wanted = [scale * gradient for scale, gradient in zip(scales, gradients(free, layers), strict=True)]
