@@ -1,13 +1,14 @@
 """ENDC's epochs and predictions beside plain PyTorch and one grouped convolution.
 
-    python benchmarks/endc_speed.py DATA_FOLDER
+    MALLOC_TRIM_THRESHOLD_=2000000000 MALLOC_MMAP_THRESHOLD_=2000000000 python benchmarks/endc_speed.py DATA_FOLDER
 
 The folder holds fashion_mnist.npz and cifar10.npz. ensemblekit is timed whole, from uint8 rows to its checkpoint. The
 peers are bare loops with fused Adam over float tensors that are made beforehand, and predict at their best batch size.
+Each peer's one epoch is spread between ten of ensemblekit's, so that a busy host slows all three alike. The two
+variables make glibc keep freed memory, without which the grouped convolution spends much of its time on page faults.
 """
 
 import argparse
-import itertools
 import statistics
 import tempfile
 import time
@@ -29,20 +30,18 @@ BATCH = 128
 
 
 class EpochClock(ensemblekit.Observer):
-    def __init__(self) -> None:
-        self.ends: list[float] = []
+    """Times every epoch but the first, and calls `between` with the number of each that it timed."""
+
+    def __init__(self, between: Callable[[int], None]) -> None:
+        self.seconds: list[float] = []
+        self._between = between
+        self._start: float | None = None
 
     def epoch_ended(self, record: Mapping[str, Any]) -> None:
-        self.ends.append(time.perf_counter())
-
-
-def our_epoch(path: Path, epochs: int) -> tuple[float, ensemblekit.Ensemble]:
-    """The median time from the end of one epoch over all training rows to the end of the next."""
-    clock = EpochClock()
-    overrides = {"train.epochs": epochs + 1, "train.batch_size": BATCH, "train.validation": 0}
-    with tempfile.TemporaryDirectory() as out:
-        result = ensemblekit.run("endc_mini", data=path, overrides=overrides, out=out, observer=clock, device="cpu")
-    return statistics.median(end - start for start, end in itertools.pairwise(clock.ends)), result.ensemble
+        if self._start is not None:
+            self.seconds.append(time.perf_counter() - self._start)
+            self._between(len(self.seconds) - 1)
+        self._start = time.perf_counter()
 
 
 def peer_network(shape: tuple[int, ...], copies: int) -> nn.Sequential:
@@ -61,17 +60,16 @@ def peer_network(shape: tuple[int, ...], copies: int) -> nn.Sequential:
     return network.extend(nn.Sequential(nn.ReLU(), nn.Flatten()))
 
 
-def peer_epoch(networks: list[nn.Sequential], images: Tensor, labels: Tensor) -> None:
-    """`images` is (R, H, W, C). The networks share the classes among them, and train one after another."""
-    for network, classes in zip(networks, torch.arange(CLASSES).chunk(len(networks)), strict=True):
-        optimizer = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
-        for rows in torch.randperm(len(images)).split(BATCH):
-            outputs = network(images.index_select(0, rows).permute(0, 3, 1, 2))
-            own = (labels[rows, None] == classes).float()
-            shares = own / own.sum(0).clamp_min(1) + 3 * (1 - own) / (1 - own).sum(0)
-            optimizer.zero_grad()
-            ((outputs - 20 * own).square() * shares).sum().backward()
-            optimizer.step()
+def peer_train(network: nn.Sequential, classes: Tensor, images: Tensor, labels: Tensor, order: Tensor) -> None:
+    """One pass of Eq. 1 over these rows of `images` (R, H, W, C), for the network's own `classes`."""
+    optimizer = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
+    for rows in order.split(BATCH):
+        outputs = network(images.index_select(0, rows).permute(0, 3, 1, 2))
+        own = (labels[rows, None] == classes).float()
+        shares = own / own.sum(0).clamp_min(1) + 3 * (1 - own) / (1 - own).sum(0)
+        optimizer.zero_grad()
+        ((outputs - 20 * own).square() * shares).sum().backward()
+        optimizer.step()
 
 
 @torch.inference_mode()
@@ -80,13 +78,10 @@ def peer_predict(networks: list[nn.Sequential], images: Tensor, batch: int) -> T
     return torch.cat([torch.cat([network(part) for network in networks], 1).argmax(1) for part in parts])
 
 
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def print_row(job: str, ours: float, plain: float, grouped: float) -> None:
@@ -100,20 +95,27 @@ def compare(path: Path, *, prediction: bool) -> None:
     images, labels = torch.tensor(raw.reshape(*raw.shape[:3], -1)).float(), torch.tensor(arrays["y_train"]).long()
     images = (images - images.mean()) / images.std()
     shape = (images.shape[3], *images.shape[1:3])
-    peers = [peer_network(shape, 1) for _ in range(CLASSES)], [peer_network(shape, CLASSES)]
+    chains, joined = [peer_network(shape, 1) for _ in range(CLASSES)], peer_network(shape, CLASSES)
+    classes, order = torch.arange(CLASSES), torch.randperm(len(images))
+    peer_train(chains[0], classes[:1], images, labels, order[: 2 * BATCH])
+    peer_train(joined, classes, images, labels, order[: 2 * BATCH])
+    plain_parts, grouped_parts = [], []
 
-    ours, ensemble = our_epoch(path, epochs=5)
-    for networks in peers:
-        peer_epoch(networks, images[: 2 * BATCH], labels[: 2 * BATCH])
-    plain = seconds(partial(peer_epoch, peers[0], images, labels), repeats=1)
-    grouped = seconds(partial(peer_epoch, peers[1], images, labels), repeats=3)
-    print_row(f"{path.stem}, one epoch", ours, plain, grouped)
+    def tenth_of_the_peers_epochs(part: int) -> None:
+        plain_parts.append(seconds(partial(peer_train, chains[part], classes[[part]], images, labels, order)))
+        grouped_parts.append(seconds(partial(peer_train, joined, classes, images, labels, order.chunk(CLASSES)[part])))
+
+    clock = EpochClock(tenth_of_the_peers_epochs)
+    overrides = {"train.epochs": CLASSES + 1, "train.batch_size": BATCH, "train.validation": 0}
+    with tempfile.TemporaryDirectory() as out:
+        result = ensemblekit.run("endc_mini", data=path, overrides=overrides, out=out, observer=clock, device="cpu")
+    print_row(f"{path.stem}, one epoch", statistics.mean(clock.seconds), sum(plain_parts), sum(grouped_parts))
     if prediction:
         plain, grouped = (
-            min(seconds(partial(peer_predict, networks, images[:10_000], batch), 3) for batch in (128, 512, 2048))
-            for networks in peers
+            min(seconds(partial(peer_predict, networks, images[:10_000], batch)) for batch in (128, 256, 512, 2048) * 2)
+            for networks in (chains, [joined])
         )
-        ours = seconds(partial(ensemble.predict, raw[:10_000]), repeats=9)
+        ours = min(seconds(partial(result.ensemble.predict, raw[:10_000])) for _ in range(8))
         print_row(f"{path.stem}, predict 10,000", ours, plain, grouped)
 
 

@@ -47,7 +47,7 @@ class ChainLoss(Loss):
         rectify = self.last_activation == "relu" if self.last_activation else one_vs_all
 
         def losses(outputs: Tensor, signs: Tensor, members: Tensor) -> Tensor:
-            values = outputs[..., 0]
+            values = outputs.squeeze(2)
             with torch.no_grad():
                 own, rest = signs.clamp_min(0), signs.clamp_max(0)
                 own_rows, rest_rows = own.sum(1, keepdim=True), rest.sum(1, keepdim=True)
@@ -57,8 +57,7 @@ class ChainLoss(Loss):
                 shares = (own / own_rows + rest / rest_rows * lambdas).nan_to_num_(0.0)
                 # The ReLU moves the goal and not the output, so an own row below zero still gets a gradient.
                 goals = values.clamp_max(0).add_(own, alpha=self.target) if rectify else own * self.target
-            errors = values - goals
-            return (errors.square() * shares).sum(1)
+            return (torch.nn.functional.mse_loss(values, goals, reduction="none") * shares).sum(1)
 
         return losses
 

@@ -57,8 +57,8 @@ class _Differentiable(torch.autograd.Function):
     def backward(context: Any, output_gradients: Tensor) -> tuple[None, None, Tensor, None]:
         (jacobians,) = context.saved_tensors
         chains, tiles, parameter_count, _ = jacobians.shape
-        padded = jacobians.new_zeros(chains, tiles * LANES, 1)
-        padded[:, : output_gradients.shape[1]] = output_gradients
+        # This always makes a new tensor, which is aligned as vectors need.
+        padded = functional.pad(output_gradients, (0, 0, 0, -output_gradients.shape[1] % LANES)).contiguous()
         gradients = jacobians.new_empty(chains, parameter_count)
         _launch(
             weigh_jacobians,
@@ -93,6 +93,7 @@ def _forward(
         workspaces=parameters.new_empty(workers, program.workspace_size, LANES),
         outputs=outputs,
         jacobians=jacobians,
+        next_task=torch.zeros(1, dtype=torch.int64, device="cpu"),
         wants_jacobians=wants_jacobians,
         shares_images=images.shape[0] == 1,
         step_count=program.steps.shape[0],
@@ -101,7 +102,6 @@ def _forward(
         tiles=tiles,
         pixels=program.pixel_places.shape[0],
         parameter_count=parameter_count,
-        workers=workers,
         workspace_size=program.workspace_size,
         spare_plane=program.spare_plane,
         leak=float(leak),

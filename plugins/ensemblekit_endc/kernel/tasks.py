@@ -19,6 +19,7 @@ from ensemblekit_endc.kernel.vectors import (
     restore_float_mode,
     shift,
     splat,
+    take_next,
 )
 
 
@@ -32,6 +33,7 @@ class ForwardJob(NamedTuple):
     workspaces: Pointer[Vector]  # (workers, workspace_size)
     outputs: Pointer[Vector]  # (chains, tiles)
     jacobians: Pointer[Vector]  # (chains, tiles, parameter_count), if wanted
+    next_task: Pointer[int]  # starts at 0
     wants_jacobians: int
     shares_images: int
     step_count: int
@@ -40,7 +42,6 @@ class ForwardJob(NamedTuple):
     tiles: int
     pixels: int
     parameter_count: int
-    workers: int
     workspace_size: int
     spare_plane: int
     leak: float
@@ -57,7 +58,7 @@ class BackwardJob(NamedTuple):
 
 
 def run_chains(first_worker: int, end_worker: int, arguments: Pointer[ForwardJob]) -> None:
-    """Do these workers' share of the tasks: each chain's outputs and, if wanted, their Jacobians."""
+    """Take tasks until none is left: each chain's outputs and, if wanted, their Jacobians."""
     job = arguments[0]
     float_mode = flush_denormals()
     space = shift(job.workspaces, first_worker * job.workspace_size)
@@ -66,12 +67,15 @@ def run_chains(first_worker: int, end_worker: int, arguments: Pointer[ForwardJob
         space[at] = splat(0.0)
     leak, one = splat(job.leak), splat(1.0)
     output = job.steps[job.step_count - 1].target.start
-    tasks = job.chains * job.tiles
-    first_task = tasks * first_worker // job.workers
-    for task in range(first_task, tasks * end_worker // job.workers):
+    loaded = -1
+    while True:
+        task = take_next(job.next_task)
+        if task >= job.chains * job.tiles:
+            break
         tile, chain = task // job.chains, task % job.chains
-        if task == first_task or chain == 0 or not job.shares_images:
-            sample = tile * LANES + (0 if job.shares_images else chain * job.samples)
+        sample = tile * LANES + (0 if job.shares_images else chain * job.samples)
+        if sample != loaded:
+            loaded = sample
             last_sample = job.samples - 1 - tile * LANES
             _load_tile(shift(job.images, sample * job.pixels), job.pixels, last_sample, job.pixel_places, space)
         parameters = shift(job.parameters, chain * job.parameter_count)

@@ -133,6 +133,12 @@ def shift(builder: Any, pointer: Any, items: Any) -> Any:
     return builder.gep(pointer, [items], inbounds=True)
 
 
+@_instruction(types.int64)
+def take_next(builder: Any, counter: Any) -> Any:
+    """Add 1 to a counter that threads share, and give the value that it had."""
+    return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
+
+
 @_instruction(types.UniTuple(VECTOR, LANES))
 def load_transposed(builder: Any, floats: Any, row_length: Any, last_row: Any) -> Any:
     """Columns 0 to 15 of rows 0 to 15 of a matrix, a vector for each column. `last_row` stands in for later rows."""
