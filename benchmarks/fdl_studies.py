@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import ensemblekit
+from timing import print_table
 
 Tables = dict[str, Any]
 DECAY = 5e-4
@@ -33,10 +34,8 @@ def small_cifar(method: str, *, lr: float = 0.2, decay: float = DECAY, **options
 
 def show(recipes: Mapping[str, Tables], data: Path, out: Path, **options: Any) -> None:
     comparison = ensemblekit.compare(recipes, data=data, out=out, **options)
-    header, rows = comparison.table()
     print(comparison.title)
-    for row in [header, ["---"] * len(header), *rows]:
-        print(f"| {' | '.join(row)} |")
+    print_table(*comparison.table())
     print("\n".join(comparison.verdicts()), end="\n\n", flush=True)
 
 
@@ -87,7 +86,32 @@ def tune(data: Path, out: Path) -> None:
     show(recipes, data / "cifar10.npz", out, seeds=2, on="validation")
 
 
-STUDIES: dict[str, Callable[[Path, Path], None]] = {study.__name__: study for study in (width, tune, table, ablation)}
+def narrow_cifar(method: Any, lr: float = 0.01, **more: Any) -> Tables:
+    """Four one-convolution networks of 8 filters, for 3 epochs on all of CIFAR-10."""
+    return {
+        "learner": {"name": "one_conv", "filters": 8},
+        "method": {"name": method, "members": 4},
+        "train": {"epochs": 3, "optimizer": {"name": "adam", "lr": lr}},
+        **more,
+    }
+
+
+def search(data: Path, out: Path) -> None:
+    """What beats independent members? Judged on the validation rows."""
+    recipes = {f"independent, rate {lr}": narrow_cifar("deep", lr) for lr in (0.01, 0.003, 0.03)} | {
+        "independent, mean logit": narrow_cifar("deep", aggregator="mean_logit"),
+        "FDL": narrow_cifar("fdl"),
+        "CKA": narrow_cifar("deep", diversity=["cka"]),
+        "mutual learning": narrow_cifar("deep", diversity=["mutual_learning"]),
+        "negative correlation": narrow_cifar("deep", diversity=["negative_correlation"]),
+        "fusion": narrow_cifar("fusion"),
+    }
+    show(recipes, data / "cifar10.npz", out, seeds=2, on="validation")
+
+
+STUDIES: dict[str, Callable[[Path, Path], None]] = {
+    study.__name__: study for study in (width, tune, table, ablation, search)
+}
 
 
 @click.command(help=__doc__)

@@ -235,3 +235,14 @@ def export(run_folder: Path, file: Path) -> None:
         raise UsageError(f"the name {file} must end in .onnx.")
     exporting.export(load(run_folder), file, RunFolder(run_folder).sample_inputs())
     click.echo(printable(f"Wrote {file}. onnxruntime gives the same answers as the model."))
+
+
+@main.command("new-plugin")
+@click.argument("name")
+def new_plugin(name: str) -> None:
+    """Write an installable plugin into ./NAME, with a diversity loss, a recipe and a test."""
+    from ensemblekit.cli.scaffold import write_plugin
+    from ensemblekit.components.discovery import discover
+
+    package = write_plugin(name, discover())
+    click.echo(f"Wrote {name}. Next:\n  pip install -e ./{name}\n  ensemblekit run {package}\n  pytest {name}")

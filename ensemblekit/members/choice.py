@@ -12,7 +12,7 @@ from ensemblekit.members.stacking.tracing import Unsupported, check_alike
 
 # Stacking copies the weights, and on a CPU it gains only while a member's layers are too small to fill the cores.
 _MOST_WEIGHTS = 50_000_000
-_MOST_CHANNELS_ON_CPU = 32
+_MOST_CHANNELS_ON_CPU = 16
 
 
 def choose_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:

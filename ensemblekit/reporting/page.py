@@ -55,12 +55,12 @@ def _pictures(run: RunView, catalog: Catalog) -> Iterator[dict[str, Any]]:
     for cls in (*FIGURES, *others):
         try:
             if (figure := cls()).applies(run):
-                yield {"title": cls.title, "wide": cls.inches[0] > 8, "source": _draw(figure, run)}
+                yield {"title": cls.title, "wide": cls.inches[0] > 8, "source": draw(figure, run)}
         except Exception as error:  # A plugin's figure must not cost the user a finished run.
             yield {"title": cls.name, "error": f"{type(error).__name__}: {error}"}
 
 
-def _draw(figure: Figure, run: RunView) -> str:
+def draw(figure: Figure, run: RunView) -> str:
     drawing = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -71,8 +71,12 @@ def report(run_folder: PathName, *, learner: Modules | None = None, catalog: Cat
 def write_report(folder: RunFolder, result: Result, catalog: Catalog) -> None:
     from ensemblekit.reporting.page import render
 
+    write_text(folder.report, render(view_of(folder, result), folder.path.resolve().name, catalog))
+
+
+def view_of(folder: RunFolder, result: Result) -> RunView:
     tensors, _ = read_tensors(folder.outputs)
-    view = RunView(
+    return RunView(
         recipe=folder.read_recipe(),
         ensemble=result.ensemble,
         metrics=result.metrics,
@@ -82,4 +86,3 @@ def write_report(folder: RunFolder, result: Result, catalog: Catalog) -> None:
         sample_places=tensors.get("sample_places", torch.empty(0)),
         sample_inputs=tensors.get("sample_inputs", torch.empty(0)),
     )
-    write_text(folder.report, render(view, folder.path.resolve().name, catalog))

@@ -18,7 +18,7 @@ from helpers import CATALOG, CPU, make_job, tables
 
 SHAPE = (3, 12, 12)
 OPTIONS = {
-    "mlp": {"hidden": (8, 8), "dropout": 0.3},
+    "mlp": {"hidden": (256, 8), "dropout": 0.3},
     "torchvision": {"model": "resnet18"},
     "timm": {"model": "test_resnet"},
     **{name: {"width": 2} for name in ("vgg16", "resnet8", "resnet20", "resnet32")},

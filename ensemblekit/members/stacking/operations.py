@@ -120,9 +120,13 @@ def _weights(layer: Any, stack: Stack) -> list[Any]:
 
 def _linear(layer: nn.Linear, stack: Stack) -> Operation:
     (weight, bias), members = _weights(layer, stack), len(stack.members)
+    # torch's default matrix library leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast.
+    large = weight.is_cpu and weight.numel() >= 2**18 and torch.backends.mkldnn.is_available()
 
     def linear(inputs: Tensor) -> Tensor:
         if inputs.shape[1] == layer.in_features:
+            if large and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+                return functional.linear(inputs.contiguous().to_mkldnn(), weight, bias).to_dense()
             return functional.linear(inputs, weight, bias)
         # As (N, out, in) @ (N, in, B), so that the weight's gradient comes out in the weight's own layout.
         outputs = torch.bmm(weight.view(members, -1, layer.in_features), inputs.T.unflatten(0, (members, -1))).flatten(

@@ -1,0 +1,148 @@
+"""Every shipped component keeps the contract that outsiders' components are held to."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import ensemblekit
+from ensemblekit import Aggregator, Decomposition, Diversity, Learner, UsageError, component
+from ensemblekit.components.kinds import KINDS
+from ensemblekit.ensemble.storage import load_ensemble, save_ensemble
+from ensemblekit.testing import check_component
+from helpers import CATALOG, picture_arrays, tables, trained
+
+# These need a download or the user's files, or wrap what is checked here at many times the cost. Each has its own tests.
+ELSEWHERE = {"mnist", "fashion_mnist", "cifar10", "cifar100", "arrays", "image_folder", "table", "in_memory"}
+ELSEWHERE |= {"run", "combine", "resnet18", "resnet50"}
+OPTIONS = {
+    "torchvision": {"model": "shufflenet_v2_x0_5"},
+    "timm": {"model": "test_resnet"},
+    **{name: {"width": 2} for name in ("vgg16", "resnet8", "resnet20", "resnet32")},
+    **{name: {"members": 2} for name in ("snapshot", "fast_geometric", "checkpoint", "gradient_boosting")},
+}
+SHIPPED = {
+    f"{kind.kind} {name}": cls
+    for kind in KINDS
+    for name, _, cls in CATALOG.of(kind).claims()
+    if cls.kind == kind.kind and name not in ELSEWHERE
+}
+
+
+def overrides_for(cls):
+    if cls.name == "auto_ensemble":
+        return {"train.epochs": 8}
+    if cls.kind == "learner":
+        return {"method.members": 1, "train.checkpoint_seconds": 60}
+    if cls.kind == "figure" and cls.__module__.startswith("ensemblekit_fdl"):
+        return {"method": "fdl", "learner": "one_conv"}
+    return {}
+
+
+@pytest.mark.parametrize("cls", SHIPPED.values(), ids=SHIPPED)
+def test_a_shipped_component(cls):
+    check_component(cls(**OPTIONS.get(cls.name, {})), overrides_for(cls), CATALOG)
+
+
+@component
+class Unseeded(Diversity):
+    """Draws from a stream that the engine does not seed."""
+
+    name = "unseeded"
+
+    def build(self):
+        return lambda step: random.random() * step.outputs.square().mean()
+
+
+@component
+class Detached(Diversity):
+    """Has no gradient."""
+
+    name = "detached"
+
+    def build(self):
+        return lambda step: step.outputs.detach().mean()
+
+
+@component
+class Leaky(Aggregator):
+    """Is learned, and sends gradient to the members."""
+
+    name = "leaky"
+    learned = True
+
+    def build(self, coding):
+        class Weighted(nn.Linear):
+            def forward(self, outputs):
+                return super().forward(outputs.mean(0))
+
+        return Weighted(coding.width, coding.task.scores)
+
+
+@component
+class Forgetful(Learner):
+    """Keeps a weight that is not saved."""
+
+    name = "forgetful"
+
+    def build(self, input_shape, outputs):
+        module, hidden = nn.Sequential(nn.Flatten(), nn.Linear(64, outputs)), torch.randn(outputs)
+        module.register_forward_hook(lambda _, __, scores: scores + hidden)
+        return module
+
+
+@pytest.mark.parametrize(
+    ("faulty", "fault"),
+    [
+        (Unseeded(), "stopped and resumed"),
+        (Detached(), "sends no gradient"),
+        (Leaky(), "must send no gradient"),
+        (Forgetful(), "saved model"),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_a_broken_contract_is_caught(faulty, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_component(faulty, {"seed": 1})
+
+
+FAMILIES = [
+    {"name": "mlp", "hidden": [4]},
+    {"name": "one_conv", "filters": 2},
+    {"name": "resnet8", "width": 1},
+    "chain",
+]
+
+
+@pytest.mark.parametrize("decomposition", list(CATALOG.of(Decomposition)))
+@pytest.mark.parametrize("learner", FAMILIES, ids=["mlp", "convolution", "residual", "chain"])
+def test_any_combination_trains_saves_and_loads_or_is_refused_before_training(learner, decomposition, tmp_path):
+    arrays, outcomes = picture_arrays(12, shape=(4, 4)), []
+    settings = {"epochs": 1, "validation": 0, "stack": False}
+    for aggregator, diversity in itertools.product(CATALOG.of(Aggregator), CATALOG.of(Diversity)):
+        recipe = tables(
+            "custom", learner, settings, decomposition=decomposition, aggregator=aggregator, diversity=[diversity]
+        )
+        try:
+            job, _ = trained(recipe, arrays)
+        except UsageError as error:
+            outcomes.append(str(error))
+            continue
+        save_ensemble(job.ensemble, tmp_path / "model")
+        answers = load_ensemble(tmp_path / "model", CATALOG).predict_proba(arrays["x_train"])
+        np.testing.assert_array_equal(answers, job.ensemble.predict_proba(arrays["x_train"]))
+        np.testing.assert_allclose(answers.sum(1), 1, rtol=1e-5)
+        outcomes.append("trained")
+    assert all(outcome == "trained" or "needs members" in outcome for outcome in outcomes)
+    assert (set(outcomes) == {"trained"}) == (decomposition == "none")
+
+
+def test_a_notebooks_component_needs_no_package(catalog, tiny_npz, tmp_path):
+    catalog.register(Forgetful)
+    ensemblekit.run(tables(learner="forgetful"), data=tiny_npz, out=tmp_path, catalog=catalog)
+    assert ensemblekit.load(tmp_path, catalog=catalog).learners == (Forgetful(),) * 2
+    with pytest.raises(UsageError, match="no learner called 'forgetful'"):
+        ensemblekit.load(tmp_path)
