@@ -1,11 +1,11 @@
 """ENDC's epochs and predictions beside plain PyTorch and one grouped convolution.
 
-    MALLOC_TRIM_THRESHOLD_=2000000000 MALLOC_MMAP_THRESHOLD_=2000000000 python benchmarks/endc_speed.py DATA_FOLDER
+    python benchmarks/endc_speed.py DATA_FOLDER
 
 The folder holds fashion_mnist.npz and cifar10.npz. ensemblekit is timed whole, from uint8 rows to its checkpoint. The
 peers are bare loops with fused Adam over float tensors that are made beforehand, and predict at their best batch size.
-Each peer's one epoch is spread between ten of ensemblekit's, so that a busy host slows all three alike. The two
-variables make glibc keep freed memory, without which the grouped convolution spends much of its time on page faults.
+Each peer's one epoch is spread between ten of ensemblekit's, so that a busy host slows all three alike. All three
+get the command line's allocator settings, without which the grouped convolution spends much of its time on page faults.
 """
 
 import argparse
@@ -22,8 +22,10 @@ import torch
 from torch import Tensor, nn
 
 import ensemblekit
+from ensemblekit.cli.allocator import keep_freed_memory
 from ensemblekit_endc import ChainLearner
 from ensemblekit_endc.chain import Activation, Chain
+from timing import seconds
 
 CLASSES = 10
 BATCH = 128
@@ -78,12 +80,6 @@ def peer_predict(networks: list[nn.Sequential], images: Tensor, batch: int) -> T
     return torch.cat([torch.cat([network(part) for network in networks], 1).argmax(1) for part in parts])
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def print_row(job: str, ours: float, plain: float, grouped: float) -> None:
     peers = " | ".join(f"{peer:.3g} s ({peer / ours:.1f}x)" for peer in (plain, grouped))
     print(f"| {job} | {ours:.3g} s | {peers} |", flush=True)
@@ -123,6 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     folder = parser.parse_args().data
+    keep_freed_memory()
     torch.manual_seed(0)
     torch.set_flush_denormal(True)  # The kernel does this for itself, so the peers get it too.
     print("| Job | ensemblekit | One chain after another | One grouped convolution |\n|---|---|---|---|")

@@ -66,7 +66,8 @@ def plain_step(count: int) -> Callable[[], object]:
     def step() -> None:
         members.train()
         descend(0, torch.stack([cross_entropy(member(images), targets) for member in members]).sum())
-        descend(1, mse_loss(*(cross_entropy(member(images), targets) for member in random.sample(list(members), 2))))
+        first, second = (cross_entropy(member(images), targets) for member in random.sample(list(members), 2))
+        descend(1, mse_loss(first, second))
         pairs = itertools.combinations(map(features, members), 2)
         descend(2, -torch.stack([mse_loss(a, b) for pair in pairs for a, b in zip(*pair, strict=True)]).mean())
         members.eval()

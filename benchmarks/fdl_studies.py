@@ -16,6 +16,8 @@ from timing import print_table
 
 Tables = dict[str, Any]
 DECAY = 5e-4
+ADAMW = {"name": "adamw", "lr": 0.01, "weight_decay": 0.1}
+DIVERSITY = ("cka", "mutual_learning", "negative_correlation")
 
 
 def sgd(lr: float, decay: float) -> Tables:
@@ -32,7 +34,7 @@ def small_cifar(method: str, *, lr: float = 0.2, decay: float = DECAY, **options
     }
 
 
-def show(recipes: Mapping[str, Tables], data: Path, out: Path, **options: Any) -> None:
+def show(recipes: Mapping[str, Tables | str], data: Path, out: Path, **options: Any) -> None:
     comparison = ensemblekit.compare(recipes, data=data, out=out, **options)
     print(comparison.title)
     print_table(*comparison.table())
@@ -97,20 +99,41 @@ def narrow_cifar(method: Any, lr: float = 0.01, **more: Any) -> Tables:
 
 
 def search(data: Path, out: Path) -> None:
-    """What beats independent members? Judged on the validation rows."""
-    recipes = {f"independent, rate {lr}": narrow_cifar("deep", lr) for lr in (0.01, 0.003, 0.03)} | {
+    """What beats independent members, if they are narrow? Judged on the validation rows."""
+    recipes = {f"independent, rate {lr}": narrow_cifar("deep", lr) for lr in (0.01, 0.003, 0.02)} | {
+        "independent, AdamW": narrow_cifar("deep", train={"epochs": 3, "optimizer": ADAMW}),
         "independent, mean logit": narrow_cifar("deep", aggregator="mean_logit"),
+        "independent, head": narrow_cifar("deep", aggregator="conv1x1"),
         "FDL": narrow_cifar("fdl"),
-        "CKA": narrow_cifar("deep", diversity=["cka"]),
-        "mutual learning": narrow_cifar("deep", diversity=["mutual_learning"]),
-        "negative correlation": narrow_cifar("deep", diversity=["negative_correlation"]),
+        **{name: narrow_cifar("deep", diversity=[name]) for name in DIVERSITY},
         "fusion": narrow_cifar("fusion"),
     }
-    show(recipes, data / "cifar10.npz", out, seeds=2, on="validation")
+    show(recipes, data / "cifar10.npz", out, seeds=3, on="validation")
+
+
+def search_resnets(data: Path, out: Path) -> None:
+    """The same question for pairs of small ResNets."""
+    recipes = {f"independent, rate {lr}": small_cifar("deep", members=2, lr=lr) for lr in (0.2, 0.3)} | {
+        **{name: small_cifar("deep", members=2) | {"diversity": [name]} for name in DIVERSITY},
+        "fusion": small_cifar("fusion", members=2),
+    }
+    show(recipes, data / "cifar10.npz", out, seeds=3, on="validation")
+
+
+def confirm(data: Path, out: Path) -> None:
+    """The search's winner on the test rows, with seeds that the search did not use."""
+    recipes: dict[str, Tables | str] = {
+        "independent": narrow_cifar("deep"),
+        "independent, head": narrow_cifar("deep", aggregator="conv1x1"),
+        "single, 32 filters": narrow_cifar("single", learner={"name": "one_conv", "filters": 32})
+        | {"method": "single"},
+        "fusion_cifar10": "fusion_cifar10",
+    }
+    show(recipes, data / "cifar10.npz", out, overrides={"seed": 100})
 
 
 STUDIES: dict[str, Callable[[Path, Path], None]] = {
-    study.__name__: study for study in (width, tune, table, ablation, search)
+    study.__name__: study for study in (width, tune, table, ablation, search, search_resnets, confirm)
 }
 
 

@@ -80,7 +80,9 @@ def ours(learner: str, members: int, folder: Path, name: str, **train: Any) -> d
 
 
 def peer(learner: str, members: int, rows: Dataset[Any], jobs: int) -> tuple[float, Any]:
-    model = VotingClassifier(Member, members, {"learner": learner}, cuda=False, n_jobs=jobs)
+    model = VotingClassifier(
+        estimator=Member, n_estimators=members, estimator_args={"learner": learner}, cuda=False, n_jobs=jobs
+    )
     model.set_optimizer("Adam", lr=1e-3)
     return seconds(lambda: model.fit(DataLoader(rows, 128, shuffle=True), epochs=1, save_model=False)), model
 

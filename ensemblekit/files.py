@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +11,6 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from ensemblekit.errors import RunError, UsageError
@@ -43,16 +44,28 @@ def write_text(path: Path, text: str) -> None:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
     metadata = {"ensemblekit": json.dumps({"format_version": FORMAT_VERSION, **description})}
     with replacing(path) as partial:
-        partial.write_bytes(packed(tensors, metadata))
+        # save_file holds no copy in memory, but may go through a private file of its own, which a kill leaves behind.
+        scratch = path.with_name("writing" + PARTIAL)
+        try:
+            scratch.mkdir(exist_ok=True)
+            safetensors.torch.save_file(_plain(tensors), scratch / path.name, metadata)
+            (scratch / path.name).replace(partial)
+            partial.chmod(scratch.stat().st_mode & 0o666)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def packed(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    # Copies, since safetensors takes neither channels-last strides nor tensors that share memory.
-    plain = {
-        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).contiguous()
+def packed(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save(_plain(tensors))
+
+
+def _plain(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors takes neither channels-last strides nor tensors that share memory, so those are copied."""
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())
+    return {
+        name: tensor.detach().to("cpu", copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
         for name, tensor in tensors.items()
     }
-    return safetensors.torch.save(plain, metadata)
 
 
 def read_description(path: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from ensemblekit.cli.allocator import keep_freed_memory
 from ensemblekit.errors import EnsemblekitError, UsageError
 from ensemblekit.text import printable, write_csv
 
@@ -36,6 +37,7 @@ def main() -> None:
 
     Start with `ensemblekit run endc_mini`. A RECIPE is a TOML file, or a name from `ensemblekit list recipes`.
     """
+    keep_freed_memory()
 
 
 @main.command()

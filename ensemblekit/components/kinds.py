@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from ensemblekit.components.base import Component, NonNegative, Positive, component
 
 if TYPE_CHECKING:
+    from collections import defaultdict
     from pathlib import Path
 
     import matplotlib.figure
-    import torch
     from torch import Tensor, nn
 
     from ensemblekit.data.dataset import Dataset
@@ -185,6 +185,15 @@ class Metric(Component, ABC):
         """A function of probabilities (B, C) or values (B,), and targets (B,), giving one number or one per class."""
 
 
+class Stepper(Protocol):
+    """What the engine uses of a torch optimizer. Each state tensor but "step" has its parameter's shape."""
+
+    param_groups: list[dict[str, Any]]
+    state: defaultdict[Tensor, Any]
+
+    def step(self) -> object: ...
+
+
 @component
 class Optimizer(Component, ABC):
     """How gradients become steps."""
@@ -195,8 +204,8 @@ class Optimizer(Component, ABC):
     weight_decay: NonNegative = 0.0
 
     @abstractmethod
-    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        """An optimizer over torch parameter groups."""
+    def build(self, groups: list[dict[str, Any]]) -> Stepper:
+        """A torch optimizer, or its like, over these parameter groups. The engine sets each group's "lr"."""
 
 
 @component

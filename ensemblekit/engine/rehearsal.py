@@ -20,7 +20,7 @@ def rehearse(ensemble: Ensemble, plan: Plan, source: str) -> None:
     for stage in plan.stages:
         if not isinstance(stage, Stage):
             continue
-        team = Team(ensemble, stage, World(), plain=True)
+        team = Team(ensemble, stage, World(), stack=False, compile=False)
         for phase in stage.phases:
             try:
                 with training_on(ensemble.device):

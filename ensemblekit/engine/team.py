@@ -11,7 +11,7 @@ from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import UsageError
 from ensemblekit.members.choice import choose_group
 from ensemblekit.members.group import MemberGroup, Needs, ParameterBlock
-from ensemblekit.members.loop import LoopGroup
+from ensemblekit.members.loop import CompiledGroup, LoopGroup
 from ensemblekit.members.taps import Features, Taps
 from ensemblekit.objectives.step import Company
 from ensemblekit.plan.plan import Stage
@@ -20,7 +20,7 @@ from ensemblekit.plan.plan import Stage
 class Team:
     """`group` holds this rank's `own` members. Where only some take part in a phase, it is the plain loop."""
 
-    def __init__(self, ensemble: Ensemble, stage: Stage, world: World, *, plain: bool = False) -> None:
+    def __init__(self, ensemble: Ensemble, stage: Stage, world: World, *, stack: bool, compile: bool) -> None:
         self.members = list(ensemble.members)
         self.own = world.share(len(self.members))
         self.world = world
@@ -30,7 +30,13 @@ class Team:
         if world.size > 1 and any(o.taps is not None for phase in partial for o in phase.objectives):
             raise UsageError("across ranks, a phase that reads features must run all members.")
         own = self.members[self.own.start : self.own.stop]
-        self.group = LoopGroup(own) if partial or plain else choose_group(own, _needs(stage, ensemble))
+        self.group: MemberGroup = LoopGroup(own)
+        if compile or (stack and not partial):
+            needs = _needs(stage, ensemble)
+            if compile and not (needs.taps or needs.input_gradients):
+                self.group = CompiledGroup(own)
+            elif stack and not partial:
+                self.group = choose_group(own, needs)
 
     def blocks(self) -> list[ParameterBlock]:
         """With the members' numbers in the whole ensemble."""
@@ -43,7 +49,7 @@ class Team:
         here = tuple(member for member in active if member in self.own)
         looping = isinstance(self.group, LoopGroup)
         for part in [(member,) for member in here] if separable and looping else [here]:
-            group = LoopGroup([self.members[member] for member in part]) if looping else self.group
+            group = type(self.group)([self.members[member] for member in part]) if looping else self.group
             group.seed(seed, part)
             if separable or self.world.size == 1:
                 yield Company(group, part, self.numbers(part))

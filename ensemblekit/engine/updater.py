@@ -23,10 +23,11 @@ class Updater:
         groups = defaultdict(list)
         for block, multiple in zip(blocks, multiples, strict=True):
             if multiple:
-                groups[multiple].append(block.tensor)
+                groups[multiple, block.tensor.dtype].append(block.tensor)
         # A rank may hold none of the phase's members, and an optimizer needs a group all the same.
         self._optimizer = optimizer.build(
-            [{"params": tensors, "multiple": m} for m, tensors in (groups or {1: []}).items()]
+            [{"params": tensors, "multiple": m} for (m, _), tensors in groups.items()]
+            or [{"params": [], "multiple": 1}]
         )
 
     def backward(self, loss: Tensor) -> None:

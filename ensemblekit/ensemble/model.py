@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,16 +23,20 @@ from ensemblekit.members.building import build_member
 from ensemblekit.members.choice import choose_group
 from ensemblekit.members.group import Needs
 from ensemblekit.members.loop import LoopGroup
+from ensemblekit.members.memory import built_within
 from ensemblekit.members.modes import evaluating
 from ensemblekit.members.taps import Taps
 from ensemblekit.seeds import derive_seed, seeded
 from ensemblekit.task import Coding, Label
 
+_BATCHES_WORTH_SET_UP = 4
+
 
 class Ensemble(nn.Module):
     """Preprocessing, members, aggregator and classes. The `predict` methods take raw inputs and give NumPy arrays.
 
-    `metrics` holds the figures of the run that trained it, as in metrics.json.
+    `metrics` holds the figures of the run that trained it, as in metrics.json. Members whose weights would take more
+    than `room` bytes are refused.
     """
 
     temperature: Tensor
@@ -44,6 +50,7 @@ class Ensemble(nn.Module):
         aggregator: Aggregator,
         coding: Coding,
         seed: int,
+        room: float = math.inf,
     ) -> None:
         super().__init__()
         self.coding = coding
@@ -52,7 +59,11 @@ class Ensemble(nn.Module):
         self.aggregation = aggregator
         self.preprocessing = preprocessing
         self._example: Tensor = preprocessing(preprocessing.example())
-        self.members = nn.ModuleList(self.new_member(member, seed) for member in range(coding.members))
+        copies = collections.Counter(map(id, learners))
+        self.members = nn.ModuleList(
+            built_within(room, copies[id(learner)], partial(self.new_member, member, seed))
+            for member, learner in enumerate(learners)
+        )
         self.decoder = Decoder(coding)
         with seeded(seed, "aggregator"):
             self.aggregator = aggregator.build(coding)
@@ -178,10 +189,12 @@ class Ensemble(nn.Module):
         return min(4096, max(4, numbers // math.prod(self.preprocessing.input_shape)))
 
     def _run(self, batches: Iterable[Tensor], members: Sequence[nn.Module]) -> Iterator[Tensor]:
+        batches = iter(batches)
+        first = list(itertools.islice(batches, _BATCHES_WORTH_SET_UP))
+        shape = self.float_input_shape if len(first) == _BATCHES_WORTH_SET_UP else None
         group = None
-        for batch in batches:
+        for batch in itertools.chain(first, batches):
             with evaluating(members):
-                shape = self.float_input_shape if len(batch) == self.batch_size else None
                 group = group or choose_group(members, Needs(device=self.device, input_shape=shape))
                 outputs = group.forward(self.preprocessing(batch.to(self.device))[None])
             yield outputs

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from ensemblekit.members.folding import folded
 from ensemblekit.members.group import MemberGroup, Needs
 from ensemblekit.members.loop import LoopGroup
 from ensemblekit.members.stacking.group import StackedGroup
 from ensemblekit.members.stacking.tracing import Unsupported, check_alike
 
-# Stacking copies the weights, and on a CPU it gains only while a member's layers are too small to fill the cores.
+# Stacking and folding copy the weights. On a CPU, stacking gains only while layers are too small to fill the cores.
 _MOST_WEIGHTS = 50_000_000
 _MOST_CHANNELS_ON_CPU = 16
 
@@ -22,6 +23,8 @@ def choose_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:
     own: MemberGroup | None = make_group(members, needs) if make_group else None
     if own:
         return own
+    if needs.input_shape and not needs.training and _count_weights(members) <= _MOST_WEIGHTS:
+        members = [folded(member, needs.input_shape) for member in members]
     if needs.input_shape and len(members) > 1 and not needs.values and _stacking_pays(members, needs):
         with contextlib.suppress(Unsupported):
             check_alike(members)
@@ -30,7 +33,10 @@ def choose_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:
 
 
 def _stacking_pays(members: Sequence[nn.Module], needs: Needs) -> bool:
-    weights = len(members) * sum(parameter.numel() for parameter in members[0].parameters())
     widths = [layer.out_channels for layer in members[0].modules() if isinstance(layer, nn.Conv1d | nn.Conv2d)]
     narrow = needs.device.type != "cpu" or max(widths, default=0) <= _MOST_CHANNELS_ON_CPU
-    return 0 < weights <= _MOST_WEIGHTS and narrow
+    return 0 < _count_weights(members) <= _MOST_WEIGHTS and narrow
+
+
+def _count_weights(members: Sequence[nn.Module]) -> int:
+    return sum(parameter.numel() for member in members for parameter in member.parameters())

@@ -1,8 +1,12 @@
 """The group that serves any module."""
 
-import torch
-from torch import Tensor
+import functools
+from collections.abc import Callable
 
+import torch
+from torch import Tensor, nn
+
+from ensemblekit.errors import RunError
 from ensemblekit.members.group import MemberGroup, ParameterBlock
 from ensemblekit.members.taps import Features, Taps
 from ensemblekit.seeds import reseed
@@ -18,7 +22,7 @@ class LoopGroup(MemberGroup):
         for place, member in enumerate(self.members):
             if seeds:
                 reseed(seeds[place], inputs.device)
-            outputs.append(member(inputs[place % len(inputs)]))
+            outputs.append(self._call(member, inputs[place % len(inputs)]))
         return torch.stack(outputs)
 
     def forward_tapped(self, inputs: Tensor, taps: Taps) -> tuple[Tensor, Features]:
@@ -32,3 +36,31 @@ class LoopGroup(MemberGroup):
             for place, member in enumerate(self.members)
             for name, parameter in member.named_parameters()
         ]
+
+    def _call(self, member: nn.Module, inputs: Tensor) -> Tensor:
+        return _call(member, inputs)
+
+
+class CompiledGroup(LoopGroup):
+    """Members of one architecture share their compiled code."""
+
+    description = "compiled members"
+
+    def _call(self, member: nn.Module, inputs: Tensor) -> Tensor:
+        from torch._dynamo.exc import TorchDynamoException
+
+        try:
+            return _compiled_call()(member, inputs)
+        except TorchDynamoException as error:
+            cause = str(error).splitlines()[0]
+            raise RunError(f"torch.compile failed ({cause}). Set train.compile to false.") from error
+
+
+def _call(member: nn.Module, inputs: Tensor) -> Tensor:
+    outputs: Tensor = member(inputs)
+    return outputs
+
+
+@functools.cache
+def _compiled_call() -> Callable[[nn.Module, Tensor], Tensor]:
+    return torch.compile(_call, dynamic=False)

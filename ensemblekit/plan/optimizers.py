@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ensemblekit.components.base import NonNegative, Positive, Share, component
-from ensemblekit.components.kinds import Optimizer
-
-if TYPE_CHECKING:
-    import torch
+from ensemblekit.components.kinds import Optimizer, Stepper
 
 
 @component
@@ -25,18 +22,10 @@ class Sgd(Optimizer):
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov needs a momentum above 0")
 
-    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        import torch
+    def build(self, groups: list[dict[str, Any]]) -> Stepper:
+        from ensemblekit.plan.fused import FusedSgd
 
-        optimizer = torch.optim.SGD(
-            groups, self.lr, self.momentum, weight_decay=self.weight_decay, nesterov=self.nesterov, fused=True
-        )
-        if self.momentum:
-            # The fused kernel wants a buffer for all parameters or none, and members may take their first steps apart.
-            for group in groups:
-                for parameter in group["params"]:
-                    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        return optimizer
+        return FusedSgd(groups, momentum=self.momentum, nesterov=self.nesterov, weight_decay=self.weight_decay)
 
 
 @component
@@ -50,11 +39,11 @@ class Adam(Optimizer):
     beta2: Share = 0.999
     eps: Positive = 1e-8
 
-    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        import torch
+    def build(self, groups: list[dict[str, Any]]) -> Stepper:
+        from ensemblekit.plan.fused import FusedAdam
 
-        cls = torch.optim.AdamW if self.decoupled else torch.optim.Adam
-        return cls(groups, self.lr, (self.beta1, self.beta2), self.eps, self.weight_decay, fused=True)
+        options = {"beta1": self.beta1, "beta2": self.beta2, "eps": self.eps, "weight_decay": self.weight_decay}
+        return FusedAdam(groups, decoupled=self.decoupled, **options)
 
 
 @component

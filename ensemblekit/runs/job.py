@@ -21,6 +21,7 @@ from ensemblekit.evaluation.figures import count_parameters, measure
 from ensemblekit.evaluation.remarks import remarks
 from ensemblekit.files import FORMAT_VERSION
 from ensemblekit.learners.earlier_runs import EarlierRun
+from ensemblekit.members.memory import room_for_training
 from ensemblekit.plan.making import make_plan
 from ensemblekit.recipe.schema import Recipe
 from ensemblekit.runs.joining import join_runs
@@ -46,7 +47,8 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, observer: Obse
     else:
         dataset = fit_to_learners(dataset, recipe)
     plan = make_plan(recipe, dataset.info, source)
-    ensemble = Ensemble(copy.deepcopy(dataset.preprocessing), plan.members, plan.aggregator, plan.coding, recipe.seed)
+    preprocessing = copy.deepcopy(dataset.preprocessing)
+    ensemble = Ensemble(preprocessing, plan.members, plan.aggregator, plan.coding, recipe.seed, room_for_training())
     rehearse(ensemble, plan, source)
     return Job(ensemble=ensemble, plan=plan, splits=splits, seed=recipe.seed, observer=observer)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from ensemblekit import Figure, binary_auc, component
+from ensemblekit import Figure, component
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
@@ -76,6 +76,8 @@ class RocCurves(_PerMember):
 def questions(run: RunView) -> list[Question]:
     """In order, the members that have test rows on both sides; if there are many, those with the lowest AUC."""
     import torch
+
+    from ensemblekit import binary_auc
 
     found, names = [], run.ensemble.class_names
     for member, row in enumerate(run.ensemble.coding.matrix or ()):

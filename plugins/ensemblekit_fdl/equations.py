@@ -32,34 +32,43 @@ def feature_difference(
     only some of the `members`; `add_up` then adds the others' parts of a sum.
     """
     with torch.no_grad():
-        means = [total.div_(members) for total in add_up([_total(own) for own in layers])]
-        spreads = [
-            torch.stack([_squared_distance(feature, mean) for feature in own]).sum() / mean.numel()
-            for own, mean in zip(layers, means, strict=True)
-        ]
-        differences = add_up([torch.stack(spreads)])[0] * (2 / (members - 1))
+        pair = members == len(layers[0]) == 2
+        # A pair's difference says all, in half the passes over memory that a mean and two offsets from it take.
+        bases = [own[0] - own[1] for own in layers] if pair else add_up([_total(own) for own in layers])
+        if pair:
+            differences = torch.stack([_mean_square(base) for base in bases])
+        else:
+            spreads = [
+                torch.stack([_mean_square(feature.sub(total, alpha=1 / members)) for feature in own]).sum()
+                for own, total in zip(layers, bases, strict=True)
+            ]
+            differences = add_up([torch.stack(spreads)])[0] * (2 / (members - 1))
         gains = torch.full_like(differences, gain) if ceiling is None else (ceiling / differences).clamp_max(gain)
-    slopes = gains * (4 / (members - 1))
-    pulls = zip(differences, slopes, means, layers, strict=True)
-    return torch.stack([_Pull.apply(difference, slope, mean, *own) for difference, slope, mean, own in pulls]).mean()
+    pulls = zip(differences, gains, bases, layers, strict=True)
+    return torch.stack([_Pull.apply(members, value, gain, base, *own) for value, gain, base, own in pulls]).mean()
 
 
 class _Pull(torch.autograd.Function):
-    """Gives `value`, and to each feature the gradient slope * (feature - mean) / its size.
+    """Gives a layer's difference `value`, and `gain` times its gradient. `base` is a pair's gap, or else the sum.
 
     By hand, since features are large and autograd would pass over them about three times as often.
     """
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor, slope: Tensor, mean: Tensor, *features: Tensor) -> Tensor:
-        ctx.save_for_backward(slope, mean, *features)
+    def forward(ctx: Any, members: int, value: Tensor, gain: Tensor, base: Tensor, *features: Tensor) -> Tensor:
+        ctx.members = members
+        ctx.save_for_backward(gain, base, *features)
         return value.clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        slope, mean, *features = ctx.saved_tensors
-        factor = gradient * slope / mean.numel()
-        return None, None, None, *((feature - mean).mul_(factor) for feature in features)
+        (gain, base, *features), members = ctx.saved_tensors, ctx.members
+        factor = gradient * gain * (4 / (members - 1) / base.numel())
+        if members == len(features) == 2:
+            pulls = [base * (factor / 2), base * (factor / -2)]
+        else:
+            pulls = [feature.sub(base, alpha=1 / members).mul_(factor) for feature in features]
+        return None, None, None, None, *pulls
 
 
 def _total(features: Sequence[Tensor]) -> Tensor:
@@ -67,7 +76,6 @@ def _total(features: Sequence[Tensor]) -> Tensor:
     return functools.reduce(Tensor.add_, features[2:], first)
 
 
-def _squared_distance(feature: Tensor, mean: Tensor) -> Tensor:
-    offset = feature - mean
+def _mean_square(offset: Tensor) -> Tensor:
     in_memory_order = offset.permute(sorted(range(offset.dim()), key=offset.stride, reverse=True)).reshape(-1).float()
-    return torch.dot(in_memory_order, in_memory_order)
+    return torch.dot(in_memory_order, in_memory_order) / len(in_memory_order)

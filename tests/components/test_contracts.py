@@ -15,7 +15,7 @@ from ensemblekit.ensemble.storage import load_ensemble, save_ensemble
 from ensemblekit.testing import check_component
 from helpers import CATALOG, picture_arrays, tables, trained
 
-# These need a download or the user's files, or wrap what is checked here at many times the cost. Each has its own tests.
+# These need a download or the user's files, or cost too much here. Each has its own tests.
 ELSEWHERE = {"mnist", "fashion_mnist", "cifar10", "cifar100", "arrays", "image_folder", "table", "in_memory"}
 ELSEWHERE |= {"run", "combine", "resnet18", "resnet50"}
 OPTIONS = {

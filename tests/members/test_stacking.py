@@ -14,7 +14,7 @@ from ensemblekit.members.choice import choose_group
 from ensemblekit.members.loop import LoopGroup
 from ensemblekit.members.stacking.group import StackedGroup
 from ensemblekit.members.taps import Taps
-from helpers import CATALOG, CPU, make_job, tables
+from helpers import CATALOG, CPU, make_job, tables, trained
 
 SHAPE = (3, 12, 12)
 OPTIONS = {
@@ -124,3 +124,33 @@ def test_a_run_is_the_same_stacked_or_not(method, learner):
         states.append(job.ensemble.state_dict())
     assert (groups[0], groups[-1]) == ("stacked members on cpu", "plain loop on cpu")
     torch.testing.assert_close(*states, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "in_parts"), [("lenet", True), ("one_conv", False), ("mlp", False)])
+def test_a_batch_runs_in_parts_only_where_that_changes_nothing(name, in_parts, monkeypatch):
+    monkeypatch.setattr("ensemblekit.members.stacking.group._NUMBERS_IN_CACHE", 100_000)
+    members, inputs = members_of(name, 2), torch.randn(1, 100, *SHAPE, generator=torch.Generator().manual_seed(0))
+    stacked = StackedGroup(copy.deepcopy(members), Needs(device=CPU, input_shape=SHAPE, training=True))
+    outputs = []
+    for group in (LoopGroup(members), stacked):
+        nn.ModuleList(group.members).train()
+        group.seed(7, range(2))
+        outputs.append(group.forward(inputs))
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+    assert ("Cat" in outputs[1].grad_fn.name()) == in_parts
+
+
+def test_compiled_members_take_the_loops_steps_and_share_their_code():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    recipe = tables({"name": "deep", "members": 3}, {"name": "mlp", "hidden": [8], "dropout": 0.2}, {"stack": False})
+    plain, _ = trained(recipe)
+    recipe["train"]["compile"] = True
+    with torch.compiler.set_stance(force_backend=backend):
+        compiled, _ = trained(recipe)
+    torch.testing.assert_close(compiled.ensemble.state_dict(), plain.ensemble.state_dict())
+    assert len(graphs) == 2  # One for the full batches, and one for the last.

@@ -1,7 +1,6 @@
 import errno
 import os
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,12 +100,16 @@ def test_a_full_disk_keeps_the_last_checkpoint(tiny_npz, tmp_path, monkeypatch):
         ensemblekit.run(tables(), data=tiny_npz, out=tmp_path, observer=Signalling())
     before = (tmp_path / "checkpoint.safetensors").read_bytes()
 
-    def fill_up(path, content, write=Path.write_bytes):
-        write(path, content[:100])
+    def fill_up(_, path, metadata):
+        path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    monkeypatch.setattr("safetensors.torch.save_file", fill_up)
     with pytest.raises(RunError, match="No space left"):
         ensemblekit.run(tables(), data=tiny_npz, out=tmp_path, resume=True)
     assert (tmp_path / "checkpoint.safetensors").read_bytes() == before
     assert not list(tmp_path.glob("*.partial"))
+
+
+def test_every_file_of_a_run_gets_the_same_permissions(finished_run):
+    assert len({path.stat().st_mode for path in finished_run.folder.glob("[a-z]*")}) == 1

@@ -1,6 +1,7 @@
 """The group that runs members as grouped convolutions and batched matrix products."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +12,16 @@ from torch import Tensor, fx, nn
 from ensemblekit.members.group import MemberGroup, Needs, ParameterBlock
 from ensemblekit.members.loop import LoopGroup
 from ensemblekit.members.modes import evaluating
-from ensemblekit.members.stacking.operations import Operation, spread, translate
+from ensemblekit.members.stacking.operations import Operation, needs_whole_batch, spread, translate
 from ensemblekit.members.stacking.tracing import PROBE_ROWS, Unsupported, trace
 from ensemblekit.members.taps import Features, Taps
 from ensemblekit.seeds import generator
 
 # A node, what computes it, and the nodes whose values are no longer needed after it.
 Program = list[tuple[fx.Node, Operation, list[fx.Node]]]
+
+_NUMBERS_IN_CACHE = 2**21
+_FEWEST_ROWS = 32
 
 
 class StackedGroup(MemberGroup):
@@ -35,13 +39,17 @@ class StackedGroup(MemberGroup):
         self._stacked = {id(own[0]): _join(own).requires_grad_(own[0].requires_grad) for own in self._versions}
         modes = (False, True) if needs.training else (False,)
         self._programs = {mode: self._compile(trace(members[0], needs.input_shape, training=mode)) for mode in modes}
+        self._rows_at_once = {mode: self._rows_that_fit_the_cache(mode) for mode in modes}
         called = {node.target for node, _, _ in self._programs[False] if node.op == "call_module"}
         if not called.issuperset(needs.taps):
             raise Unsupported("a tapped layer is made of other layers")
         self._try_out(needs.input_shape)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._run(inputs, ())[0]
+        rows = self._rows_at_once[self.members[0].training]
+        if rows is None or inputs.shape[1] <= rows:
+            return self._run(inputs, ())[0]
+        return torch.cat([self._run(part, ())[0] for part in inputs.chunk(-(-inputs.shape[1] // rows), 1)], 1)
 
     def forward_tapped(self, inputs: Tensor, taps: Taps) -> tuple[Tensor, Features]:
         return self._run(inputs, taps.layers)
@@ -86,6 +94,16 @@ class StackedGroup(MemberGroup):
             )
             for node in nodes
         ]
+
+    def _rows_that_fit_the_cache(self, training: bool) -> int | None:
+        """On a CPU a batch runs faster in parts, unless its rows share statistics or one draw of dropout."""
+        nodes = [node for node, _, _ in self._programs[training]]
+        if self._device.type != "cpu" or (training and any(needs_whole_batch(node, self) for node in nodes)):
+            return None
+        if sum(tensor.numel() for tensor in self._stacked.values()) > _NUMBERS_IN_CACHE:
+            return None  # Each part would pass over all the weights again.
+        widest = len(self.members) * max(math.prod(node.meta["shape"]) for node in nodes[1:])
+        return max(_FEWEST_ROWS, _NUMBERS_IN_CACHE // widest)
 
     def _run(self, inputs: Tensor, tapped: Sequence[str]) -> tuple[Tensor, Features]:
         self._generators = []

@@ -90,6 +90,12 @@ def translate(node: fx.Node, stack: Stack) -> Operation:
     raise Unsupported(f"{name} is not a known operation")
 
 
+def needs_whole_batch(node: fx.Node, stack: Stack) -> bool:
+    """Whether, in train mode, the node would give other numbers for a batch that comes in parts."""
+    layer = stack.members[0].get_submodule(str(node.target)) if node.op == "call_module" else None
+    return node.target is functional.dropout or isinstance(layer, nn.Dropout | nn.BatchNorm1d | nn.BatchNorm2d)
+
+
 def spread(values: Tensor, channels: int, members: int) -> Tensor:
     """Gives every member its own copy of a shared activation."""
     return torch.cat([values] * members, 1) if values.shape[1] == channels else values
@@ -121,18 +127,20 @@ def _weights(layer: Any, stack: Stack) -> list[Any]:
 def _linear(layer: nn.Linear, stack: Stack) -> Operation:
     (weight, bias), members = _weights(layer, stack), len(stack.members)
     # torch's default matrix library leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast.
-    large = weight.is_cpu and weight.numel() >= 2**18 and torch.backends.mkldnn.is_available()
+    large = weight.is_cpu and weight.numel() >= 2**19 and torch.backends.mkldnn.is_available()
 
     def linear(inputs: Tensor) -> Tensor:
         if inputs.shape[1] == layer.in_features:
             if large and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
                 return functional.linear(inputs.contiguous().to_mkldnn(), weight, bias).to_dense()
             return functional.linear(inputs, weight, bias)
-        # As (N, out, in) @ (N, in, B), so that the weight's gradient comes out in the weight's own layout.
-        outputs = torch.bmm(weight.view(members, -1, layer.in_features), inputs.T.unflatten(0, (members, -1))).flatten(
-            0, 1
-        )
-        return (outputs if bias is None else outputs + bias[:, None]).T
+        weights = weight.view(members, -1, layer.in_features)
+        if large:  # As (N, out, in) @ (N, in, B), so that the weights' gradient comes out in their own layout.
+            outputs = torch.bmm(weights, inputs.T.unflatten(0, (members, -1))).flatten(0, 1).T
+        else:
+            rows = inputs.reshape(len(inputs), members, -1).transpose(0, 1)
+            outputs = torch.bmm(rows, weights.mT).transpose(0, 1).flatten(1)
+        return outputs if bias is None else outputs + bias
 
     return linear
 

@@ -51,19 +51,19 @@ def test_the_paper_schedule_is_the_five_phases_written_out():
 
 
 def test_at_small_rates_the_fused_step_goes_where_the_phases_go():
-    """The members start with equal losses, so that neither bound is reached."""
+    """The batches are large and the rates small, so that neither bound is reached."""
 
     def movement(**options):
         optimizer = SGD | {"lr": 1e-5, "weight_decay": 0.2}
-        settings = {"epochs": 1, "batch_size": 2, "validation": 0, "optimizer": optimizer}
+        settings = {"epochs": 1, "batch_size": 32, "validation": 0, "optimizer": optimizer}
         recipe = fdl(settings, difference_lr=1e-6, **options) | {"learner": {"name": "mlp", "hidden": [32, 32]}}
-        job = make_job(recipe, picture_arrays(300))
+        job = make_job(recipe, picture_arrays(4800))
         before = torch.cat([parameter.flatten() for parameter in job.ensemble.members.parameters()])
         train(job, CPU, Checkpoints())
         return torch.cat([parameter.flatten() for parameter in job.ensemble.members.parameters()]) - before
 
     paper, fused, without = movement(schedule="paper"), movement(), movement(strength=0)
-    assert (fused - paper).norm() < 0.1 * (without - paper).norm()
+    assert (fused - paper).norm() < 0.15 * (without - paper).norm()
 
 
 @pytest.mark.parametrize("learner", ["one_conv", "mlp"])

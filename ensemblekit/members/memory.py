@@ -1,0 +1,42 @@
+"""Refusing members that the machine could not train."""
+
+from collections.abc import Callable
+
+import psutil
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from ensemblekit.errors import UsageError
+
+
+def room_for_training() -> float:
+    """The most bytes of weights. Their gradients and Adam's two moments take as much again, each."""
+    return psutil.virtual_memory().total / 4
+
+
+def built_within(room: float, copies: int, build: Callable[[], nn.Module]) -> nn.Module:
+    """Raises if `copies` of the module would not fit. Layers are counted as they appear, before they are filled."""
+    sizes: dict[tuple[int, str], int] = {}
+
+    def check(size: int) -> None:
+        if copies * size > room:
+            raise UsageError(
+                f"the model is too large for this machine's memory: {copies:,} member(s) have at least "
+                f"{copies * size / 1e9:,.1f} GB of weights, and there is room to train {room / 1e9:,.1f} GB."
+            )
+
+    def count(layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        sizes[id(layer), name] = _bytes(parameter)
+        check(sum(sizes.values()))
+
+    hook = register_module_parameter_registration_hook(count)
+    try:
+        member = build()
+    finally:
+        hook.remove()
+    check(sum(map(_bytes, member.parameters())))  # A copied module registers nothing.
+    return member
+
+
+def _bytes(parameter: nn.Parameter) -> int:
+    return 0 if nn.parameter.is_lazy(parameter) else parameter.nbytes
