@@ -5,7 +5,6 @@
 All on made-up images. The memory figures need Linux.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -53,7 +52,7 @@ def peak_megabytes(*arguments: str | Path) -> float:
     """Read by the process itself, since a parent's figure for its child starts at the parent's own size."""
     program = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read())); import torch; "
     program += "from ensemblekit.cli.main import main; main()" * bool(arguments)
-    printed = subprocess.check_output([sys.executable, "-c", program, *map(os.fspath, arguments)], text=True)
+    printed = subprocess.check_output([sys.executable, "-c", program, *arguments], text=True)
     return int(printed.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 

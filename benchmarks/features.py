@@ -87,10 +87,10 @@ def main() -> None:
             inputs = Path(name) if name.endswith(".csv") else sorted(Path(name).glob("*/*"))
         add(f"`predict`, {label}", ["predict", f"run-{name}", name], partial(model.predict, inputs))
 
-    for size in ("small", "large"):
-        folder = f"run-{size}.npz"
-        add(f"`evaluate`, the {size} npz", ["evaluate", folder], partial(ensemblekit.evaluate, folder))
-        add(f"`report`, the {size} npz", ["report", folder], partial(ensemblekit.report, folder))
+    for which in ("small", "large"):
+        folder = f"run-{which}.npz"
+        add(f"`evaluate`, the {which} npz", ["evaluate", folder], partial(ensemblekit.evaluate, folder))
+        add(f"`report`, the {which} npz", ["report", folder], partial(ensemblekit.report, folder))
     model = ensemblekit.load(folder)
     np.save("one.npy", one := np.load("small.npz")["x_train"][:1])
     add("`predict`, 1 image", ["predict", folder, "one.npy"], partial(model.predict, one))

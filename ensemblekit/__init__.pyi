@@ -61,6 +61,7 @@ from .plan.actions import Validation as Validation
 from .plan.optimizers import Adam as Adam
 from .plan.optimizers import AdamW as AdamW
 from .plan.optimizers import Sgd as Sgd
+from .plan.plan import EditStage as EditStage
 from .plan.plan import FitStage as FitStage
 from .plan.plan import Phase as Phase
 from .plan.plan import Plan as Plan

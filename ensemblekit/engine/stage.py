@@ -35,7 +35,7 @@ class StageRun:
         self._epochs = plan.epochs_of(stage)
         state.within = {"step": 0, "rate_factor": 1.0, **state.within}
         self._within = state.within
-        self._team = Team(ensemble, stage, job.world, stack=plan.train.stack, compile=plan.train.compile)
+        self._team = Team(ensemble, stage, job.world, plan.train)
         self._batches = Batches(job, stage, state.stage)
         self._phases = [
             PhaseRun(phase, plan, ensemble, self._team, derive_seed(job.seed, "phase", state.stage, number))

@@ -15,12 +15,13 @@ from ensemblekit.members.loop import CompiledGroup, LoopGroup
 from ensemblekit.members.taps import Features, Taps
 from ensemblekit.objectives.step import Company
 from ensemblekit.plan.plan import Stage
+from ensemblekit.recipe.schema import Train
 
 
 class Team:
     """`group` holds this rank's `own` members. Where only some take part in a phase, it is the plain loop."""
 
-    def __init__(self, ensemble: Ensemble, stage: Stage, world: World, *, stack: bool, compile: bool) -> None:
+    def __init__(self, ensemble: Ensemble, stage: Stage, world: World, train: Train) -> None:
         self.members = list(ensemble.members)
         self.own = world.share(len(self.members))
         self.world = world
@@ -29,14 +30,14 @@ class Team:
         partial = [phase for phase in stage.phases if phase.members or phase.draw]
         if world.size > 1 and any(o.taps is not None for phase in partial for o in phase.objectives):
             raise UsageError("across ranks, a phase that reads features must run all members.")
-        own = self.members[self.own.start : self.own.stop]
-        self.group: MemberGroup = LoopGroup(own)
-        if compile or (stack and not partial):
-            needs = _needs(stage, ensemble)
-            if compile and not (needs.taps or needs.input_gradients):
-                self.group = CompiledGroup(own)
-            elif stack and not partial:
-                self.group = choose_group(own, needs)
+        own, needs = self.members[self.own.start : self.own.stop], _needs(stage, ensemble)
+        self.group: MemberGroup
+        if train.compile and not (needs.taps or needs.input_gradients):
+            self.group = CompiledGroup(own)
+        elif train.stack and not partial:
+            self.group = choose_group(own, needs)
+        else:
+            self.group = LoopGroup(own)
 
     def blocks(self) -> list[ParameterBlock]:
         """With the members' numbers in the whole ensemble."""

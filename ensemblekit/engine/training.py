@@ -25,6 +25,7 @@ from ensemblekit.engine.world import World
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import RunError
 from ensemblekit.plan.plan import FitStage, Plan, Stage
+from ensemblekit.seeds import seeded
 
 
 def train(job: Job, device: torch.device, checkpoints: Checkpoints) -> State:
@@ -60,8 +61,11 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints) -> State:
                         save(run.state_tensors(), stage.name)
                     if stopping:
                         raise KeyboardInterrupt
-            else:
+            elif isinstance(stage, FitStage):
                 _fit(job, stage, state)
+            else:
+                with seeded(job.seed, "edit", state.stage), torch.no_grad():
+                    stage.edit(ensemble)
             _check_weights(ensemble, stage.name)
             ensemble.eval()
             state.stage, state.within = state.stage + 1, {}

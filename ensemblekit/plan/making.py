@@ -10,7 +10,7 @@ from ensemblekit.errors import UsageError
 from ensemblekit.objectives.components import EnsembleLoss, TaskLoss, default_loss
 from ensemblekit.plan.checks import find_mistakes
 from ensemblekit.plan.optimizers import Adam
-from ensemblekit.plan.plan import FitStage, Phase, Plan, Setup, Stage
+from ensemblekit.plan.plan import AnyStage, FitStage, Phase, Plan, Setup, Stage
 from ensemblekit.plan.schedules import Cosine
 from ensemblekit.recipe.parser import Mistake, report
 
@@ -64,7 +64,7 @@ def _finish_stage(stage: Stage, number: int, diversity: tuple[Diversity, ...]) -
     return evolve(stage, name=stage.name or f"stage {number}", phases=tuple(phases))
 
 
-def _with_fine_tuning(plan: Plan, stages: list[Stage | FitStage]) -> list[Stage | FitStage]:
+def _with_fine_tuning(plan: Plan, stages: list[AnyStage]) -> list[AnyStage]:
     """Pretrained members first train their new classifiers alone, and their backbones then train more slowly."""
     tunings = {member: tuning for member, learner in enumerate(plan.members) if (tuning := learner.tuning)}
     if not tunings:
@@ -82,8 +82,8 @@ def _with_fine_tuning(plan: Plan, stages: list[Stage | FitStage]) -> list[Stage 
     return stages
 
 
-def _closing_stages(plan: Plan) -> list[Stage | FitStage]:
-    stages: list[Stage | FitStage] = []
+def _closing_stages(plan: Plan) -> list[AnyStage]:
+    stages: list[AnyStage] = []
     updates = {phase.update for stage in plan.stages if isinstance(stage, Stage) for phase in stage.phases}
     if plan.aggregator.learned and "aggregator" not in updates:
         head = Phase(

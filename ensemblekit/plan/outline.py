@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ensemblekit.components.base import Component
-from ensemblekit.plan.plan import Phase, Plan, Stage
+from ensemblekit.plan.plan import FitStage, Phase, Plan, Stage
 from ensemblekit.recipe.options import show_value, to_table
 
 
@@ -16,7 +16,8 @@ def outline(plan: Plan) -> list[str]:
     ]
     for stage in plan.stages:
         if not isinstance(stage, Stage):
-            lines.append(f"{stage.name}: fitted on the validation rows")
+            work = "fitted on the validation rows" if isinstance(stage, FitStage) else "changes the weights"
+            lines.append(f"{stage.name}: {work}")
             continue
         epochs = plan.epochs_of(stage)
         details = [f"{epochs} epoch{'s' * (epochs != 1)}", f"keeps {stage.keep or plan.train.keep}"]

@@ -99,6 +99,20 @@ class FitStage:
 
 
 @attrs.frozen(kw_only=True)
+class EditStage:
+    """A stage without rows: `edit` changes the ensemble's weights, without gradients and with torch's stream seeded.
+
+    It is tried on a copy before any training, so it may refuse the members by raising UsageError.
+    """
+
+    name: str
+    edit: Callable[[Ensemble], None]
+
+
+AnyStage = Stage | FitStage | EditStage
+
+
+@attrs.frozen(kw_only=True)
 class Plan:
     """All that the engine needs to know. `members` has one learner for each member."""
 
@@ -106,10 +120,10 @@ class Plan:
     coding: Coding
     aggregator: Aggregator
     loss: Loss
-    stages: tuple[Stage | FitStage, ...]
+    stages: tuple[AnyStage, ...]
     train: Train
 
-    def epochs_of(self, stage: Stage | FitStage) -> int:
+    def epochs_of(self, stage: AnyStage) -> int:
         return (stage.epochs or self.train.epochs) if isinstance(stage, Stage) else 0
 
     def optimizer_of(self, phase: Phase) -> Optimizer:
@@ -141,7 +155,7 @@ class Setup:
             raise UsageError(f"{asked} members are asked for, but the decomposition makes {len(self.matrix)}.")
         return len(self.matrix)
 
-    def plan(self, members: int, stages: Sequence[Stage | FitStage], aggregator: Aggregator | None = None) -> Plan:
+    def plan(self, members: int, stages: Sequence[AnyStage], aggregator: Aggregator | None = None) -> Plan:
         """The learners take turns over the members. `aggregator` serves only if the recipe names none."""
         if self.count_members(members) < len(self.learners):
             raise UsageError(f"there are {len(self.learners)} learners for only {members} members.")

@@ -25,6 +25,7 @@ RECIPES = {
     "cka": tables({"name": "deep", "members": 4}, CONV, SGD, diversity=["cka", "mutual_learning"]),
     "head": tables(custom({"objectives": ["task"]}, HEAD, members=4), CONV, SGD),
     "snapshot": tables({"name": "snapshot", "members": 4}, CONV, SGD | {"epochs": 4}),
+    "dropout": tables({"name": "mc_dropout", "members": 4}, DROPOUT, SGD),
     "boosting": tables({"name": "gradient_boosting", "members": 4}, CONV, SGD | {"epochs": 1}),
 }
 PROGRAM = """

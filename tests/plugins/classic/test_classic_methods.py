@@ -19,7 +19,10 @@ ARRAYS = picture_arrays()
 
 @pytest.mark.parametrize("name", METHODS)
 def test_each_method_has_a_recipe_that_learns(name):
-    small = {"learner": {"name": "mlp", "hidden": [8]}, "train.optimizer": {"name": "adam", "lr": 0.03}}
+    small = {
+        "learner": {"name": "mlp", "hidden": [16], "dropout": 0.3},
+        "train.optimizer": {"name": "adam", "lr": 0.03},
+    }
     job, _ = trained(to_table(load_recipe(name, CATALOG, overrides=small)))
     assert (job.ensemble.predict(ARRAYS["x_test"]) == ARRAYS["y_test"]).mean() > 0.9
     members = [weights(member) for member in job.ensemble.members]
