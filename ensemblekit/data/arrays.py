@@ -1,9 +1,6 @@
-"""Datasets from arrays, in memory or in an .npz file."""
+"""Datasets from named arrays."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,16 +14,6 @@ from ensemblekit.errors import UsageError, suggest
 
 _PARTS = ("train", "val", "test")
 _KEYS = (*(f"{axis}_{part}" for part in _PARTS for axis in "xy"), "class_names", "groups")
-
-
-def read_npz(path: Path, keys: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:
-    """All its arrays, or only the first of `keys` that it has."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            names = archive.files if keys is None else [key for key in keys if key in archive.files][:1]
-            return {name: np.asarray(archive[name]) for name in names}
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"{path} cannot be read as an .npz file of plain arrays: {error}") from None
 
 
 def dataset_from_arrays(arrays: Mapping[str, Any], kind: TaskKind | None = None) -> Dataset:

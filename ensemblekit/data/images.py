@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -61,10 +60,9 @@ class Images(Standardised):
         for start in range(0, len(pictures), size):
             yield from super().prepare(read_pictures(pictures[start : start + size], self.shape), size)
 
-    def _with_row_axis(self, array: np.ndarray) -> np.ndarray:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
         height, width, channels = self.shape
-        if channels == 1 and array.shape[1:] == (height, width):
-            return array[..., None]
-        if array.shape[1:] == (channels, height, width) != self.shape:
-            raise UsageError(f"the input has shape {array.shape}, with channels first; the model takes them last.")
-        return super()._with_row_axis(array)
+        if shape[1:] == (channels, height, width) != self.shape:
+            raise UsageError(f"the input has shape {shape}, with channels first; the model takes them last.")
+        if (*shape[1:], 1) != self.shape:
+            super()._check_shape(shape)

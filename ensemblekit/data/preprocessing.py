@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ensemblekit.data.array_files import ArrayFile
 from ensemblekit.data.rows import Rows
 from ensemblekit.errors import UsageError
 
@@ -91,17 +92,19 @@ class Standardised(Preprocessing):
         self.magnitudes.copy_(torch.stack([seen.quantile(0.01), seen.max()]))
 
     def prepare(self, raw: Any, size: int) -> Iterator[Tensor]:
-        array = self._with_row_axis(as_array(raw, "the input"))
-        for start in range(0, len(array), size):
-            batch = as_tensor(array[start : start + size], "the input", first_row=start)
+        array = raw if isinstance(raw, ArrayFile) else as_array(raw, "the input")
+        self._check_shape(array.shape)
+        starts = range(0, array.shape[0], size)
+        parts = array.batches(size) if isinstance(array, ArrayFile) else (array[n : n + size] for n in starts)
+        for start, part in zip(starts, parts, strict=True):
+            batch = as_tensor(part.reshape(-1, *self.shape), "the input", first_row=start)
             self._check_scale(batch)
             yield batch
 
-    def _with_row_axis(self, array: np.ndarray) -> np.ndarray:
-        if array.shape[1:] != self.shape:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[1:] != self.shape:
             wanted = ", ".join(map(str, self.shape))
-            raise UsageError(f"the input has shape {array.shape}, but the model takes (rows, {wanted}).")
-        return array
+            raise UsageError(f"the input has shape {shape}, but the model takes (rows, {wanted}).")
 
     def _check_scale(self, batch: Tensor) -> None:
         low, high = self.magnitudes.tolist()

@@ -34,7 +34,8 @@ class Arrays(DataSource):
         return path.suffix.lower() == ".npz"
 
     def build(self, train: Train) -> Dataset:
-        from ensemblekit.data.arrays import dataset_from_arrays, read_npz
+        from ensemblekit.data.array_files import read_npz
+        from ensemblekit.data.arrays import dataset_from_arrays
 
         arrays = read_npz(self.path)
         try:

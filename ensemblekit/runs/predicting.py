@@ -5,16 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from ensemblekit.data.arrays import read_npz
+from ensemblekit.data.array_files import ArrayFile
 from ensemblekit.data.pictures import find_pictures
 from ensemblekit.ensemble.cascade import Cascade
 from ensemblekit.ensemble.model import Ensemble
 from ensemblekit.errors import UsageError
-
-_ARRAY_KEYS = ("x", "x_test", "arr_0", "x_train")
 
 
 def predict_files(
@@ -62,7 +59,7 @@ def _inputs(reads: str, paths: Iterable[Path]) -> Iterator[tuple[Iterator[str], 
             pictures = [picture for path in group for picture in _pictures(path)]
             yield map(str, pictures), pictures
         else:
-            yield from ((_row_names(path), path if reads == "table" else _read_array(path)) for path in group)
+            yield from ((_row_names(path), path if reads == "table" else ArrayFile(path)) for path in group)
 
 
 def _row_names(path: Path) -> Iterator[str]:
@@ -73,14 +70,3 @@ def _pictures(path: Path) -> list[Path]:
     if not (found := find_pictures(path) if path.is_dir() else [path]):
         raise UsageError(f"there are no images in {path}.")
     return found
-
-
-def _read_array(path: Path) -> np.ndarray:
-    if path.suffix.lower() == ".npy":
-        try:
-            return np.lib.format.open_memmap(path, mode="r")
-        except (OSError, ValueError, EOFError) as error:
-            raise UsageError(f"{path} cannot be read as a plain array: {error}") from None
-    if not (arrays := read_npz(path, _ARRAY_KEYS)):
-        raise UsageError(f"{path} has none of the arrays {', '.join(_ARRAY_KEYS)}.")
-    return arrays.popitem()[1]
