@@ -1,19 +1,21 @@
-"""An epoch of CIFAR-10, batch 128, Adam: `ensemblekit run` beside torchensemble 0.2.0 and a torch.vmap ensemble.
+"""Epochs of CIFAR-10, batch 128, Adam: `ensemblekit run` beside torchensemble 0.2.0 and a torch.vmap ensemble.
 
     pip install torchensemble==0.2.0
     python benchmarks/peers.py DATA/cifar10.npz
 
-Our time is metrics.json's train_seconds, with its set-up and checkpoints. torchensemble's is that of `fit`, at the
-better of one job and two. Accuracy is on the first 2,000 test images, without augmentation.
+Our time is metrics.json's train_seconds, with its set-up and checkpoint. torchensemble's is its `fit`, at the better
+of one job and two. The peers get the command line's allocator settings too. Accuracy is on the first 2,000 test images.
 """
 
+import contextlib
 import copy
+import io
 import json
 import logging
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,11 +31,13 @@ from torchensemble import VotingClassifier
 from torchvision import transforms
 
 import ensemblekit
+from ensemblekit.cli.allocator import keep_freed_memory
 from timing import machine, print_table, seconds
 
 # The members, and the training rows of an epoch.
-CASES = {"lenet": (10, 12_800), "mlp": (10, 25_600), "resnet20": (4, 1_920)}
+CASES = {"lenet": (10, 50_000), "mlp": (10, 50_000), "resnet20": (4, 5_120)}
 MEAN, DEVIATION = 0.473, 0.252
+AUGMENT = {"flip": True, "crop": 4}
 
 
 class Member(nn.Module):
@@ -84,7 +88,9 @@ def peer(learner: str, members: int, rows: Dataset[Any], jobs: int) -> tuple[flo
         estimator=Member, n_estimators=members, estimator_args={"learner": learner}, cuda=False, n_jobs=jobs
     )
     model.set_optimizer("Adam", lr=1e-3)
-    return seconds(lambda: model.fit(DataLoader(rows, 128, shuffle=True), epochs=1, save_model=False)), model
+    loader = DataLoader(rows, 128, shuffle=True)
+    with contextlib.redirect_stdout(io.StringIO()):
+        return seconds(partial(model.fit, loader, epochs=1, log_interval=10**9, save_model=False)), model
 
 
 def vmapped(learner: str, members: int, images: Tensor, labels: Tensor) -> tuple[float, Callable[[Tensor], Tensor]]:
@@ -99,10 +105,8 @@ def vmapped(learner: str, members: int, images: Tensor, labels: Tensor) -> tuple
     def epoch() -> None:
         for batch in torch.randperm(len(labels)).split(128):
             optimizer.zero_grad()
-            (
-                members
-                * nn.functional.cross_entropy(forward(images[batch]).flatten(0, 1), labels[batch].repeat(members))
-            ).backward()
+            loss = nn.functional.cross_entropy(forward(images[batch]).flatten(0, 1), labels[batch].repeat(members))
+            (members * loss).backward()
             optimizer.step()
 
     return seconds(epoch), forward
@@ -114,56 +118,49 @@ def in_batches(predict: Callable[[Tensor], Tensor], images: Tensor) -> float:
     return min(seconds(lambda size=size: [predict(batch) for batch in images.split(size)]) for size in (128, 512, 2048))  # type: ignore[misc]
 
 
+def row(
+    name: str, own: float, theirs: float, vmap: float | None = None, accuracies: tuple[float, ...] = ()
+) -> list[str]:
+    peers = ["" if time is None else f"{time:.2f} ({time / own:.1f}x)" for time in (theirs, vmap)]
+    return [name, f"{own:.2f}", *peers, " and ".join(f"{100 * accuracy:.1f}" for accuracy in accuracies)]
+
+
+def compare(learner: str, arrays: dict[str, np.ndarray], folder: Path) -> Iterator[list[str]]:
+    members, count = CASES[learner]
+    images, labels = arrays["x_train"][:count], arrays["y_train"][:count].astype(np.int64)
+    x_test, y_test = arrays["x_test"][:2000], arrays["y_test"][:2000]
+    np.savez(folder / "rows.npz", x_train=images, y_train=labels, x_test=x_test, y_test=y_test)
+    tensors = ready(images), torch.from_numpy(labels)
+
+    def best_of_the_peer(rows: Dataset[Any]) -> tuple[float, float, Any]:
+        time, model = min((peer(learner, members, rows, jobs) for jobs in (1, 2)), key=lambda found: found[0])
+        return time, (model.predict(ready(x_test)).argmax(1).numpy() == y_test).mean(), model
+
+    def beside(name: str, theirs: tuple[float, float, Any], vmap: float | None, **train: Any) -> list[str]:
+        own = ours(learner, members, folder, name or "plain", **train)
+        label = f"{members} {learner}" + f", {name}" * bool(name)
+        return row(label, own["train_seconds"], theirs[0], vmap, (own["test"]["accuracy"], theirs[1]))
+
+    plain, (vmap, forward) = best_of_the_peer(TensorDataset(*tensors)), vmapped(learner, members, *tensors)
+    yield beside("", plain, vmap)
+    yield beside("flips and crops", best_of_the_peer(Augmented(images, labels)), None, augment=AUGMENT)
+    yield beside("ours in bfloat16", plain, vmap, precision="bfloat16")
+    if learner == "lenet":
+        ensemble, tests = ensemblekit.load(folder / "plain"), ready(arrays["x_test"])
+        own = min(seconds(partial(ensemble.predict_proba, arrays["x_test"])) for _ in range(3))
+        yield row("10 lenet, predict 10,000", own, in_batches(plain[2].predict, tests), in_batches(forward, tests))
+
+
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True))
 @click.option("--only", type=click.Choice(list(CASES)), multiple=True)
 def main(data: str, only: tuple[str, ...]) -> None:
     logging.disable()
-    with np.load(data) as file:
-        arrays = {key: file[key] for key in ("x_train", "y_train", "x_test", "y_test")}
-    tests = {key: arrays[key][:2000] for key in ("x_test", "y_test")}
-    rows = []
-
-    def add(name: str, own: float, theirs: float, vmap: float | None = None, accuracies: str = "") -> None:
-        beside_vmap = "" if vmap is None else f"{vmap:.2f} ({vmap / own:.1f}x)"
-        rows.append([name, f"{own:.2f}", f"{theirs:.2f} ({theirs / own:.1f}x)", beside_vmap, accuracies])
-
+    keep_freed_memory()
+    arrays, rows = dict(np.load(data)), []
     for learner in only or CASES:
-        members, count = CASES[learner]
-        images, labels = arrays["x_train"][:count], arrays["y_train"][:count].astype(np.int64)
-        tensors = ready(images), torch.from_numpy(labels)
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            np.savez(folder / "rows.npz", x_train=images, y_train=labels, **tests)
-            plain = ours(learner, members, folder, "plain")
-            augmented = ours(learner, members, folder, "augmented", augment={"flip": True, "crop": 4})
-            ensemble = ensemblekit.load(folder / "plain")
-
-        tries = {jobs: peer(learner, members, TensorDataset(*tensors), jobs) for jobs in (1, 2)}
-        best_jobs = min(tries, key=lambda jobs: tries[jobs][0])
-        peer_seconds, model = tries[best_jobs]
-        right = model.predict(ready(tests["x_test"])).argmax(1).numpy() == tests["y_test"]
-        vmap_seconds, forward = vmapped(learner, members, *tensors)
-        label = f"{members} {learner}, {count:,} rows"
-        add(
-            label,
-            plain["train_seconds"],
-            peer_seconds,
-            vmap_seconds,
-            f"{plain['test']['accuracy']:.1%} and {right.mean():.1%}",
-        )
-        # Two jobs only gain where the loader is the slow part, so they are always tried there.
-        slow = min(peer(learner, members, Augmented(images, labels), jobs)[0] for jobs in {best_jobs, 2})
-        add(f"{label}, flips and crops", augmented["train_seconds"], slow)
-        if learner == "lenet":
-            own = min(seconds(partial(ensemble.predict_proba, arrays["x_test"])) for _ in range(3))
-            all_tests = ready(arrays["x_test"])
-            add(
-                "prediction, 10 lenet, 10,000 rows",
-                own,
-                in_batches(model.predict, all_tests),
-                in_batches(forward, all_tests),
-            )
+        with tempfile.TemporaryDirectory() as folder:
+            rows += list(compare(learner, arrays, Path(folder)))
     print(machine())
     print_table(["seconds", "ensemblekit", "torchensemble", "torch.vmap", "accuracy, ours and theirs"], rows)
 

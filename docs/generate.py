@@ -16,7 +16,7 @@ SHIPPED = ("core", "classic", "endc", "fdl")
 
 
 def commands() -> str:
-    root = click.Context(main, info_name="ensemblekit", terminal_width=110)
+    root = click.Context(main, info_name="ensemblekit", terminal_width=110, **main.context_settings)
     parts = ["# Commands", NOTICE]
     parts.append("Exit status: 0 done, 1 a failed run, 2 a mistake in the recipe, data or arguments, 130 interrupted.")
     for name, command in main.commands.items():
