@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ensemblekit import MemberGroup, Needs, UsageError
+from ensemblekit import UsageError
 from ensemblekit_endc.layout import POOLS, Layer
 
 _NOISE = 0.1
@@ -59,12 +59,6 @@ class Chain(nn.Module):
         for layer in self.layers:
             inputs = functional.leaky_relu(inputs, slope) if isinstance(layer, Activation) else layer(inputs)
         return inputs.flatten(1)
-
-    @staticmethod
-    def make_group(members: Sequence["Chain"], needs: Needs) -> MemberGroup | None:
-        from ensemblekit_endc.groups import choose_group
-
-        return choose_group(members, needs)
 
 
 def _make_layer(kind: str, shape: tuple[int, ...], width: int | None) -> tuple[nn.Module, tuple[int, ...]]:

@@ -26,6 +26,12 @@ def choose_group(chains: Sequence[Chain], needs: Needs) -> MemberGroup | None:
     return KernelGroup(chains) if narrow and on_cpu and not needs.input_gradients else StackedGroup(chains)
 
 
+class GroupedChain(Chain):
+    """A chain that offers the engine these groups."""
+
+    make_group = staticmethod(choose_group)
+
+
 class _FlatGroup(MemberGroup):
     """Keeps all weights in one (N, P) tensor, so that the optimizer's step is one small call."""
 

@@ -35,7 +35,7 @@ class ChainLearner(Learner):
                 raise ValueError("layers sets the width and the depth, so give either it or them")
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
-        from ensemblekit_endc.chain import Chain
+        from ensemblekit_endc.groups import GroupedChain
 
         images = len(input_shape) == 3
         if self.layers:
@@ -47,4 +47,4 @@ class ChainLearner(Learner):
             layout = paper_layers(max(input_shape[1:]), width, self.depth or 13, outputs)
         else:
             layout = dense_layers(self.width or 4, self.depth or 3, outputs)
-        return Chain(input_shape, layout, outputs)
+        return GroupedChain(input_shape, layout, outputs)

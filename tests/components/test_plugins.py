@@ -98,12 +98,13 @@ def test_help_and_list_import_no_torch():
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    """Imports under TYPE_CHECKING, and those inside functions, run later or never, and do not count."""
+    """Imports under TYPE_CHECKING never run, and do not count."""
     needs = {}
     for root, pattern in ((ROOT, "ensemblekit/**/*.py"), (ROOT / "plugins", "**/*.py")):
         for path in root.glob(pattern):
             name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-            found = [node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom)]
+            running = [node for node in ast.parse(path.read_bytes()).body if not isinstance(node, ast.If)]
+            found = [node for top in running for node in ast.walk(top) if isinstance(node, ast.ImportFrom)]
             needs[name] = {node.module for node in found} | {f"{n.module}.{a.name}" for n in found for a in n.names}
     order = list(graphlib.TopologicalSorter(needs).static_order())
     assert order.index("ensemblekit.ensemble.model") < order.index("ensemblekit.engine.training")
