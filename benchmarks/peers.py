@@ -160,7 +160,9 @@ def main(data: str, only: tuple[str, ...]) -> None:
     arrays, rows = dict(np.load(data)), []
     for learner in only or CASES:
         with tempfile.TemporaryDirectory() as folder:
-            rows += list(compare(learner, arrays, Path(folder)))
+            for found in compare(learner, arrays, Path(folder)):
+                print(*found, sep="  ", file=sys.stderr)  # It takes a quarter of an hour in all.
+                rows.append(found)
     print(machine())
     print_table(["seconds", "ensemblekit", "torchensemble", "torch.vmap", "accuracy, ours and theirs"], rows)
 

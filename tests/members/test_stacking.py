@@ -13,12 +13,13 @@ from ensemblekit.members.building import build_member
 from ensemblekit.members.choice import choose_group
 from ensemblekit.members.loop import LoopGroup
 from ensemblekit.members.stacking.group import StackedGroup
+from ensemblekit.members.stacking.products import WideLinear
 from ensemblekit.members.taps import Taps
 from helpers import CATALOG, CPU, make_job, tables, trained
 
 SHAPE = (3, 12, 12)
 OPTIONS = {
-    "mlp": {"hidden": (256, 8), "dropout": 0.3},
+    "mlp": {"hidden": (512, 8), "dropout": 0.3},
     "torchvision": {"model": "resnet18"},
     "timm": {"model": "test_resnet"},
     **{name: {"width": 2} for name in ("vgg16", "resnet8", "resnet20", "resnet32")},
@@ -154,3 +155,10 @@ def test_compiled_members_take_the_loops_steps_and_share_their_code():
         compiled, _ = trained(recipe)
     torch.testing.assert_close(compiled.ensemble.state_dict(), plain.ensemble.state_dict())
     assert len(graphs) == 2  # One for the full batches, and one for the last.
+
+
+def test_a_wide_linear_layer_gives_the_plain_products_and_gradients():
+    torch.manual_seed(0)
+    inputs, weight = (torch.randn(rows, 5, dtype=torch.float64, requires_grad=True) for rows in (3, 4))
+    torch.testing.assert_close(WideLinear.apply(inputs, weight), inputs @ weight.T)
+    assert torch.autograd.gradcheck(lambda *both: WideLinear.apply(*both).relu_(), (inputs, weight))

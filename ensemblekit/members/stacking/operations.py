@@ -12,9 +12,12 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from ensemblekit.members.stacking.products import WideLinear
 from ensemblekit.members.stacking.tracing import Unsupported
 
 Operation = Callable[..., Any]
+
+_LARGE_MATRIX = 2**19
 
 _ACTIVATIONS = (
     "relu",
@@ -126,20 +129,20 @@ def _weights(layer: Any, stack: Stack) -> list[Any]:
 
 def _linear(layer: nn.Linear, stack: Stack) -> Operation:
     (weight, bias), members = _weights(layer, stack), len(stack.members)
-    # torch's default matrix library leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast.
-    large = weight.is_cpu and weight.numel() >= 2**19 and torch.backends.mkldnn.is_available()
+    large = weight.is_cpu and weight.numel() >= _LARGE_MATRIX
 
     def linear(inputs: Tensor) -> Tensor:
         if inputs.shape[1] == layer.in_features:
-            if large and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
-                return functional.linear(inputs.contiguous().to_mkldnn(), weight, bias).to_dense()
-            return functional.linear(inputs, weight, bias)
-        weights = weight.view(members, -1, layer.in_features)
-        if large:  # As (N, out, in) @ (N, in, B), so that the weights' gradient comes out in their own layout.
+            if not large or torch.is_autocast_enabled("cpu"):
+                return functional.linear(inputs, weight, bias)
+            outputs: Tensor = WideLinear.apply(inputs, weight)
+        elif large or not inputs.is_contiguous():
+            # As (N, out, in) @ (N, in, B), so that the weights' gradient comes out in their own layout.
+            weights = weight.view(members, -1, layer.in_features)
             outputs = torch.bmm(weights, inputs.T.unflatten(0, (members, -1))).flatten(0, 1).T
         else:
             rows = inputs.reshape(len(inputs), members, -1).transpose(0, 1)
-            outputs = torch.bmm(rows, weights.mT).transpose(0, 1).flatten(1)
+            outputs = torch.bmm(rows, weight.view(members, -1, layer.in_features).mT).transpose(0, 1).flatten(1)
         return outputs if bias is None else outputs + bias
 
     return linear
