@@ -1,7 +1,9 @@
-"""Epochs of CIFAR-10, batch 128, Adam: `ensemblekit run` beside torchensemble 0.2.0 and a torch.vmap ensemble.
+"""Two epochs of CIFAR-10, batch 128, Adam: `ensemblekit run` beside torchensemble 0.2.0 and a torch.vmap ensemble.
 
     pip install torchensemble==0.2.0
     python benchmarks/peers.py DATA/cifar10.npz
+
+The second epoch has a tenth of the first one's rate.
 
 Our time is metrics.json's train_seconds, with its set-up and checkpoint. torchensemble's is its `fit`, at the better
 of one job and two. The peers get the command line's allocator settings too. Accuracy is on the first 2,000 test images.
@@ -35,7 +37,7 @@ from ensemblekit.cli.allocator import keep_freed_memory
 from timing import machine, print_table, seconds
 
 # The members, and the training rows of an epoch.
-CASES = {"lenet": (10, 50_000), "mlp": (10, 50_000), "resnet20": (4, 5_120)}
+CASES = {"lenet": (10, 25_000), "mlp": (10, 25_000), "resnet20": (4, 2_560)}
 MEAN, DEVIATION = 0.473, 0.252
 AUGMENT = {"flip": True, "crop": 4}
 
@@ -75,7 +77,7 @@ def ours(learner: str, members: int, folder: Path, name: str, **train: Any) -> d
         "data": {"name": "arrays", "path": "rows.npz"},
         "learner": learner,
         "method": {"name": "deep", "members": members},
-        "train": {"epochs": 1, "validation": 0, "schedule": "constant", **train},
+        "train": {"epochs": 2, "validation": 0, "schedule": {"name": "steps", "every": 1, "factor": 0.1}, **train},
     }
     (folder / "recipe.toml").write_text(tomli_w.dumps(recipe))
     command = [sys.executable, "-m", "ensemblekit", "run", "recipe.toml", "--out", name, "--device", "cpu"]
@@ -88,9 +90,10 @@ def peer(learner: str, members: int, rows: Dataset[Any], jobs: int) -> tuple[flo
         estimator=Member, n_estimators=members, estimator_args={"learner": learner}, cuda=False, n_jobs=jobs
     )
     model.set_optimizer("Adam", lr=1e-3)
+    model.set_scheduler("StepLR", step_size=1, gamma=0.1)
     loader = DataLoader(rows, 128, shuffle=True)
     with contextlib.redirect_stdout(io.StringIO()):
-        return seconds(partial(model.fit, loader, epochs=1, log_interval=10**9, save_model=False)), model
+        return seconds(partial(model.fit, loader, epochs=2, log_interval=10**9, save_model=False)), model
 
 
 def vmapped(learner: str, members: int, images: Tensor, labels: Tensor) -> tuple[float, Callable[[Tensor], Tensor]]:
@@ -102,14 +105,15 @@ def vmapped(learner: str, members: int, images: Tensor, labels: Tensor) -> tuple
     )
     optimizer = torch.optim.Adam(weights.values(), 1e-3, fused=True)
 
-    def epoch() -> None:
+    def epoch(rate: float) -> None:
+        optimizer.param_groups[0]["lr"] = rate
         for batch in torch.randperm(len(labels)).split(128):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(forward(images[batch]).flatten(0, 1), labels[batch].repeat(members))
             (members * loss).backward()
             optimizer.step()
 
-    return seconds(epoch), forward
+    return seconds(lambda: [epoch(rate) for rate in (1e-3, 1e-4)]), forward
 
 
 @torch.no_grad()

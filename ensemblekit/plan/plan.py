@@ -74,7 +74,8 @@ class Stage:
     """Some epochs in which every batch passes through the phases in order.
 
     epochs, keep: those of [train] by default.
-    rows: with "bootstrap", each member trains on its own sample of the rows, drawn with replacement.
+    rows: with "all", members share each batch. With "shuffled", each goes through the rows in an order of its own, and
+        with "bootstrap" through its own sample of them, drawn with replacement.
     controllers: are asked for actions after each epoch.
     """
 
@@ -82,7 +83,7 @@ class Stage:
     phases: tuple[Phase, ...]
     epochs: Count | None = None
     keep: Keep | None = None
-    rows: Literal["all", "bootstrap"] = "all"
+    rows: Literal["all", "shuffled", "bootstrap"] = "all"
     controllers: tuple[Controller, ...] = ()
 
     def __attrs_post_init__(self) -> None:
@@ -133,7 +134,7 @@ class Plan:
         return phase.schedule or self.train.schedule
 
     def has_rows_per_member(self, stage: Stage) -> bool:
-        return stage.rows == "bootstrap" or any(0 in row for row in self.coding.matrix or ())
+        return stage.rows != "all" or any(0 in row for row in self.coding.matrix or ())
 
 
 @attrs.frozen(kw_only=True)

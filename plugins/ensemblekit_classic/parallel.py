@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
     from ensemblekit import Step
 
+Rows = Literal["all", "shuffled", "bootstrap"]
 
-def _one_stage(setup: Setup, members: int, objective: Objective, rows: Literal["all", "bootstrap"] = "all") -> Plan:
+
+def _one_stage(setup: Setup, members: int, objective: Objective, rows: Rows = "all") -> Plan:
     return setup.plan(members, [Stage(name="train", phases=(Phase(objectives=(objective,)),), rows=rows)])
 
 
@@ -45,14 +47,18 @@ class Deep(Method):
     """Independent members, which differ by their first weights.
 
     members: 5 by default.
+    own_order: each member goes through the rows in an order of its own. That is slower than sharing each batch, and
+        helps mostly where training ends at a high rate.
     """
 
     name = "deep"
 
     members: MemberCount | None = None
+    own_order: bool = False
 
     def plan(self, setup: Setup) -> Plan:
-        return _one_stage(setup, setup.count_members(self.members, 5), TaskLoss())
+        rows: Rows = "shuffled" if self.own_order else "all"
+        return _one_stage(setup, setup.count_members(self.members, 5), TaskLoss(), rows)
 
 
 @component

@@ -106,6 +106,8 @@ def spread(values: Tensor, channels: int, members: int) -> Tensor:
 
 def _layer(layer: Any, given: tuple[int, ...], shape: tuple[int, ...], stack: Stack) -> Operation:
     kind, channels = type(layer), given[0]
+    if kind is nn.MaxPool2d and len(given) == 3 and _halves(layer, given):
+        return lambda x: layer.forward(x) if x.requires_grad else _largest_of_each_four(x)
     if kind in _PER_CHANNEL_LAYERS or _POOL_LAYERS.get(kind) == len(given) - 1:
         return layer.forward  # type: ignore[no-any-return]
     if kind is nn.Flatten:
@@ -121,6 +123,17 @@ def _layer(layer: Any, given: tuple[int, ...], shape: tuple[int, ...], stack: St
     if kind in (nn.BatchNorm1d, nn.BatchNorm2d) and layer.track_running_stats and layer.momentum is not None:
         return _batch_norm(layer, stack)
     raise Unsupported(f"{kind.__name__} is not a known layer")
+
+
+def _halves(pool: nn.MaxPool2d, shape: tuple[int, ...]) -> bool:
+    plain = (pool.kernel_size, pool.stride, pool.padding, pool.dilation) == (2, 2, 0, 1)
+    return plain and shape[1] % 2 == shape[2] % 2 == 0
+
+
+def _largest_of_each_four(images: Tensor) -> Tensor:
+    """In half the time of torch's pool, which also finds the places that only a gradient needs."""
+    lines = torch.maximum(images[:, :, ::2], images[:, :, 1::2])
+    return torch.maximum(lines[..., ::2], lines[..., 1::2])
 
 
 def _weights(layer: Any, stack: Stack) -> list[Any]:

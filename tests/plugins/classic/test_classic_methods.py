@@ -73,6 +73,13 @@ def test_each_bag_is_a_lasting_sample_of_its_own():
     assert not torch.equal(*bags(0)[:2])
 
 
+def test_with_its_own_order_each_member_still_sees_every_row_once():
+    job = make_job(tables({"name": "deep", "members": 2, "own_order": True}, train={"validation": 0}))
+    first, second = torch.cat([batch.inputs for batch in Batches(job, job.plan.stages[0], 0).epoch(0)], 1).flatten(2)
+    assert not torch.equal(first, second)
+    assert len(first) == len(first.unique(dim=0)) == len(torch.cat([first, second]).unique(dim=0)) == 240
+
+
 def trajectory(recipe):
     """The job and state, and the first stage's member 0 after each epoch."""
     seen = []
