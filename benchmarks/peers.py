@@ -113,7 +113,7 @@ def vmapped(learner: str, members: int, images: Tensor, labels: Tensor) -> tuple
             (members * loss).backward()
             optimizer.step()
 
-    return seconds(lambda: [epoch(rate) for rate in (1e-3, 1e-4)]), forward
+    return sum(seconds(partial(epoch, rate)) for rate in (1e-3, 1e-4)), forward
 
 
 @torch.no_grad()

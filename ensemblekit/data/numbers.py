@@ -64,6 +64,8 @@ def find_decimal_mark(cells: Cells, names: Collection[str]) -> str:
 def read_numbers(cells: Cells, name: str, mark: str) -> np.ndarray:
     """One column as float64, with NaN where a cell is missing."""
     column, values = cells.columns[name], {}
+    if (plain := _plain_numbers(column, mark)) is not None:
+        return plain
     for cell in dict.fromkeys(column):
         value = math.nan if is_missing(cell) else read_number(cell, mark)
         if value is None or math.isinf(value):
@@ -73,3 +75,14 @@ def read_numbers(cells: Cells, name: str, mark: str) -> np.ndarray:
             )
         values[cell] = value
     return np.fromiter(map(values.__getitem__, column), float, len(column))
+
+
+def _plain_numbers(column: list[str], mark: str) -> np.ndarray | None:
+    """The whole column at once, if every cell is empty or a finite number with no dressing."""
+    if not re.fullmatch(rf"[-+0-9eE{mark}]*", "".join(column)):
+        return None
+    try:
+        numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in column])
+    except ValueError:
+        return None
+    return None if np.isinf(numbers).any() else numbers

@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 
 import duckdb
 import numpy as np
@@ -8,9 +9,10 @@ import torch
 
 import ensemblekit
 from ensemblekit import Train, UsageError
-from ensemblekit.data.numbers import read_number
+from ensemblekit.data.numbers import is_missing, read_number, read_numbers
 from ensemblekit.data.sources import Table
 from ensemblekit.data.splitting import split
+from ensemblekit.data.table_files import Cells
 
 HEADER = ["id", "region", "spend", "stamp", "churn"]
 
@@ -201,3 +203,18 @@ def test_regression_gives_the_members_spread(cli, tmp_path):
     members = ensemblekit.load("r").predict_members({"x": [900]})
     assert float(far["spread"]) == pytest.approx(members.std(), rel=1e-3)
     assert float(far["spread"]) > 3 * float(near["spread"])
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_plain_column_reads_as_its_cells_do_one_by_one(mark):
+    draw, accepted = random.Random(0), 0
+    for _ in range(3000):
+        cell = "".join(draw.choices("0123456789.,-+eE", k=draw.randint(0, 5)))
+        wanted = np.nan if is_missing(cell) else read_number(cell, mark)
+        if wanted is None or np.isinf(wanted):
+            with pytest.raises(UsageError, match="holds numbers"):
+                read_numbers(Cells({"x": [cell]}, "t"), "x", mark)
+        else:
+            np.testing.assert_array_equal(read_numbers(Cells({"x": [cell]}, "t"), "x", mark), [wanted])
+            accepted += 1
+    assert 500 < accepted < 2500
