@@ -10,7 +10,6 @@ from ensemblekit import (
     MemberCount,
     Method,
     NonNegative,
-    Optimizer,
     Phase,
     Plan,
     Positive,
@@ -30,13 +29,13 @@ class Fdl(Method):
     """Members of one architecture, pushed apart in their features and held together in their losses, under a head.
 
     members: 2 by default.
-    schedule: "paper" runs the published phases one after another on each batch. "fused" takes the same steps in one
-        forward and backward pass, and bounds the pull of both diversity losses.
+    schedule: "paper" runs the published phases one after another on each batch; all but the first use SGD, whatever
+        [train] names. "fused" takes the same steps in one forward and backward pass, and bounds the pull of both
+        diversity losses.
     strength: multiplies the pull of the feature difference.
     pretrain_epochs: how many of train.epochs come first with the task loss alone. The last epoch is never one of them.
     layers: patterns of the layers to compare. By default every convolution, or every linear layer if there is none.
     difference_lr, difference_momentum: the optimizer of the feature difference; by default the authors' for ResNets.
-        With Adam in [train], it is Adam at this rate.
     head_lr: the rate of the head's SGD.
     """
 
@@ -70,23 +69,24 @@ class Fdl(Method):
         return setup.plan(members, stages)
 
     def _paper_phases(self, task: Phase, setup: Setup) -> list[Phase]:
+        main = setup.train.optimizer
+        # An Adam of their own would stretch these losses' small steps to the length of the task's, and undo it.
+        sgd = main if isinstance(main, Sgd) else Sgd(lr=main.lr, momentum=0.9, nesterov=True)
+        momentum = self.difference_momentum
+        slow = evolve(sgd, lr=self.difference_lr, momentum=momentum, nesterov=sgd.nesterov and momentum > 0)
         difference = FeatureDifference(weight=self.strength, layers=self.layers, bounded=False)
         return [
             task,
-            Phase(name="similarity", objectives=(Similarity(bounded=False),), draw=2),
-            Phase(
-                name="difference",
-                objectives=(difference,),
-                optimizer=self._difference_optimizer(setup.train.optimizer),
-                schedule=Constant(),
-            ),
+            Phase(name="similarity", objectives=(Similarity(bounded=False),), draw=2, optimizer=sgd),
+            Phase(name="difference", objectives=(difference,), optimizer=slow, schedule=Constant()),
         ]
 
     def _fused_phase(self, members: int, setup: Setup) -> Phase:
         """Eq. 8. Under momentum m, a steady gradient g moves a weight by lr * g / (1 - m) a step, whence the pace."""
         main = setup.train.optimizer
-        own = self._difference_optimizer(main)
-        pace = own.lr * (1 - _momentum(main)) / (1 - _momentum(own))
+        pace = self.difference_lr
+        if isinstance(main, Sgd):  # Adam's steps are as long as its rate, whatever its momentum.
+            pace *= (1 - main.momentum) / (1 - self.difference_momentum)
         difference = FeatureDifference(weight=self.strength, layers=self.layers, pace=pace)
         # The paper's similarity step decays the weights of its pair a second time, and its third step once more.
         decay = main.weight_decay * (1 + 2 / members + pace / main.lr)
@@ -95,12 +95,6 @@ class Fdl(Method):
             objectives=(TaskLoss(), Similarity(), difference),
             optimizer=evolve(main, weight_decay=decay),
         )
-
-    def _difference_optimizer(self, main: Optimizer) -> Optimizer:
-        if isinstance(main, Sgd):
-            momentum = self.difference_momentum
-            return evolve(main, lr=self.difference_lr, momentum=momentum, nesterov=main.nesterov and momentum > 0)
-        return evolve(main, lr=self.difference_lr)
 
     def _head_phase(self, setup: Setup) -> Phase:
         return Phase(
@@ -114,8 +108,3 @@ class Fdl(Method):
             schedule=Constant() if self.schedule == "paper" else None,
             reuse_outputs=self.schedule == "fused",
         )
-
-
-def _momentum(optimizer: Optimizer) -> float:
-    """Adam's steps are as long as its rate, whatever its momentum."""
-    return optimizer.momentum if isinstance(optimizer, Sgd) else 0.0

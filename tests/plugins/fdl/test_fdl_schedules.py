@@ -75,6 +75,12 @@ def test_a_hundred_times_the_strength_sacrifices_no_member(learner):
     assert right.mean(1).min() > 0.9
 
 
+def test_under_adam_the_literal_diversity_phases_keep_to_sgd():
+    plan = make_job(fdl({"optimizer": {"name": "adamw", "lr": 0.003}}, schedule="paper")).plan
+    optimizers = [plan.optimizer_of(phase) for phase in plan.stages[1].phases]
+    assert [(o.name, o.lr) for o in optimizers] == [("adamw", 0.003), ("sgd", 0.003), ("sgd", 1e-4), ("sgd", 0.01)]
+
+
 def test_the_literal_schedule_says_where_it_diverges():
     with pytest.raises(RunError, match="diverged in stage 'fdl', phase 'difference'"):
         trained(fdl({"epochs": 10}, schedule="paper", difference_lr=1.0))
