@@ -51,8 +51,8 @@ class Train:
     calibrate: fit a temperature on the validation rows.
     precision: "auto" is bfloat16 on a GPU that has it, and float32 elsewhere.
     stack: run members of one architecture as one network where that is faster. It changes results by rounding only.
-    compile: train each member through torch.compile, in place of stacking. That needs a C++ compiler and a minute or
-        more. Stages that read features or the inputs' gradients run as they would without it.
+    compile: train each member through torch.compile, in place of stacking. That needs a C++ compiler and half a minute
+        or more. Stages that read features or the inputs' gradients run as they would without it.
     checkpoint_seconds: the longest time between checkpoints.
     """
 
