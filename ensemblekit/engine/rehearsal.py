@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import torch
 
-from ensemblekit.components.base import evolve
 from ensemblekit.engine.devices import training_on
 from ensemblekit.engine.phase import PhaseRun
 from ensemblekit.engine.team import Team
@@ -37,9 +36,9 @@ def rehearse(ensemble: Ensemble, plan: Plan, source: str) -> None:
             with trying(f"stage {stage.name!r}"), torch.no_grad():
                 stage.edit(copy.deepcopy(ensemble))
         elif isinstance(stage, Stage):
+            team = Team(ensemble, stage, World(), Train(stack=False))
             for phase in stage.phases:
                 with trying(f"stage {stage.name!r}, phase {phase.name!r}"):
-                    team = Team(ensemble, evolve(stage, phases=(phase,)), World(), Train(stack=False))
                     PhaseRun(phase, plan, ensemble, team, seed=0).rehearse(batch)
     if mistakes:
         raise report(source, mistakes)

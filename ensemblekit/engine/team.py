@@ -30,12 +30,13 @@ class Team:
         partial = [phase for phase in stage.phases if phase.members or phase.draw]
         if world.size > 1 and any(o.taps is not None for phase in partial for o in phase.objectives):
             raise UsageError("across ranks, a phase that reads features must run all members.")
-        own, needs = self.members[self.own.start : self.own.stop], _needs(stage, ensemble)
+        own = self.members[self.own.start : self.own.stop]
+        looks_inside = any(o.taps is not None or o.input_gradients for phase in stage.phases for o in phase.objectives)
         self.group: MemberGroup
-        if train.compile and not (needs.taps or needs.input_gradients):
+        if train.compile and not looks_inside:
             self.group = CompiledGroup(own)
         elif train.stack and not partial:
-            self.group = choose_group(own, needs)
+            self.group = choose_group(own, _needs(stage, ensemble))
         else:
             self.group = LoopGroup(own)
 

@@ -145,17 +145,18 @@ def _linear(layer: nn.Linear, stack: Stack) -> Operation:
     large = weight.is_cpu and weight.numel() >= _LARGE_MATRIX
 
     def linear(inputs: Tensor) -> Tensor:
-        if inputs.shape[1] == layer.in_features:
-            if not large or torch.is_autocast_enabled("cpu"):
-                return functional.linear(inputs, weight, bias)
+        shared = inputs.shape[1] == layer.in_features
+        if shared and (not large or torch.is_autocast_enabled("cpu")):
+            return functional.linear(inputs, weight, bias)
+        weights = weight.view(members, -1, layer.in_features)
+        if shared:
             outputs: Tensor = WideLinear.apply(inputs, weight)
         elif large or not inputs.is_contiguous():
             # As (N, out, in) @ (N, in, B), so that the weights' gradient comes out in their own layout.
-            weights = weight.view(members, -1, layer.in_features)
             outputs = torch.bmm(weights, inputs.T.unflatten(0, (members, -1))).flatten(0, 1).T
         else:
             rows = inputs.reshape(len(inputs), members, -1).transpose(0, 1)
-            outputs = torch.bmm(rows, weight.view(members, -1, layer.in_features).mT).transpose(0, 1).flatten(1)
+            outputs = torch.bmm(rows, weights.mT).transpose(0, 1).flatten(1)
         return outputs if bias is None else outputs + bias
 
     return linear

@@ -11,7 +11,7 @@ import torch
 import ensemblekit_endc
 from ensemblekit import Needs
 from ensemblekit_endc import ChainLearner
-from ensemblekit_endc.groups import KernelGroup, StackedGroup, choose_group
+from ensemblekit_endc.groups import KernelGroup, StackedGroup
 
 CPU = torch.device("cpu")
 GROUPS = [KernelGroup, StackedGroup]
@@ -140,11 +140,13 @@ def test_store_and_load_carry_weights_between_a_group_and_channels_last_members(
     ],
 )
 def test_the_choice_of_group(shape, options, needs, expected):
-    assert type(choose_group(make_chains(shape, **options), Needs(**{"device": CPU} | needs))) is expected
+    chains = make_chains(shape, **options)
+    assert type(chains[0].make_group(chains, Needs(**{"device": CPU} | needs))) is expected
 
 
 def test_chains_of_different_layouts_get_the_plain_loop():
-    assert choose_group(make_chains((1, 8, 8)) + make_chains((1, 8, 8), width=2), Needs(device=CPU)) is None
+    chains = make_chains((1, 8, 8)) + make_chains((1, 8, 8), width=2)
+    assert chains[0].make_group(chains, Needs(device=CPU)) is None
 
 
 def test_a_read_only_install_on_a_cpu_without_avx512_compiles_once_and_is_right(tmp_path):
