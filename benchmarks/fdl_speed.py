@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 import ensemblekit
+from ensemblekit.cli.allocator import keep_freed_memory
 from ensemblekit.engine.observer import Observer
 from ensemblekit.engine.stage import StageRun
 from ensemblekit.engine.state import State
@@ -79,6 +80,7 @@ def plain_step(count: int) -> Callable[[], object]:
 
 
 def main() -> None:
+    keep_freed_memory()  # As the command line does. It helps the plain phases most.
     rows = []
     for count in (2, 4):
         steps = [
