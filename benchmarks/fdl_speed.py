@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
 import ensemblekit
+from ensemblekit.builtin.learners.resnet import ResNet
 from ensemblekit.cli.allocator import keep_freed_memory
-from ensemblekit.engine.observer import Observer
+from ensemblekit.engine.held_out import HeldOut
 from ensemblekit.engine.stage import StageRun
 from ensemblekit.engine.state import State
-from ensemblekit.learners.resnet import ResNet
 from ensemblekit.recipe.loading import load_recipe
-from ensemblekit.runs.job import prepare_job
+from ensemblekit.runs.preparing import prepare_job
 from timing import machine, print_table, seconds
 
 ROUNDS = 7
@@ -37,10 +37,10 @@ def engine_step(method: dict[str, object]) -> Callable[[], object]:
     train = {"optimizer": SGD, "validation": 0, "test": 0}
     catalog = ensemblekit.discover()
     recipe = load_recipe({"data": "in_memory", "learner": "resnet20", "method": method, "train": train}, catalog)
-    job = prepare_job(recipe, ensemblekit.dataset_from_arrays(arrays), catalog, Observer(), "the benchmark")
+    job = prepare_job(recipe, ensemblekit.dataset_from_arrays(arrays), catalog, "the benchmark")
     stage = job.plan.stages[0]
     assert isinstance(stage, ensemblekit.Stage)
-    return StageRun(job, stage, State(), (0, 1)).steps().__next__
+    return StageRun(job, HeldOut(job), stage, State(), (0, 1)).steps().__next__
 
 
 def plain_step(count: int) -> Callable[[], object]:

@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import ensemblekit
+from ensemblekit import tensors_of
 from ensemblekit.data.splitting import split
 from ensemblekit.recipe.loading import load_recipe
 from timing import print_table
@@ -30,11 +31,12 @@ def main(photos: Path, out: Path) -> None:
 
     recipe = load_recipe("finetune_resnet18", ensemblekit.discover(), data=photos)
     dataset, (learner,) = recipe.data.build(recipe.train), recipe.learner
-    member = learner.build(dataset.info.input_shape, 1).eval()
+    member = learner.build(dataset.preprocessing.input_shape, 1).eval()
     learner.start(member)
     member.classifier = torch.nn.Identity()
     with torch.no_grad():
-        features = torch.cat([member(batch.permute(0, 3, 1, 2) / 255) for batch in dataset.train.in_order(16)])
+        batches = [tensors_of(batch)[0] for batch in dataset.train.in_order(16)]
+        features = torch.cat([member(batch.permute(0, 3, 1, 2) / 255) for batch in batches])
     frozen = []
     for fold in range(FOLDS):
         splits = split(dataset, ensemblekit.evolve(recipe.train, folds=FOLDS, fold=fold, validation=0))

@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 import ensemblekit
+from ensemblekit import Train
 from ensemblekit.cli.listing import option_rows
 from ensemblekit.cli.main import main
-from ensemblekit.components.kinds import KINDS
-from ensemblekit.recipe.schema import Augment, Train
+from ensemblekit.contracts.kinds import KINDS
+from ensemblekit.contracts.train import Augment
 
 NOTICE = "This page is written by `python docs/generate.py`, from the code."
 SHIPPED = ("core", "classic", "endc", "fdl")

@@ -1,17 +1,24 @@
 """Small data and recipes that train in moments."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
+from torch import nn
 
-from ensemblekit.components.discovery import discover
+import ensemblekit
+from ensemblekit import Observer, discover, evolve
 from ensemblekit.data.arrays import dataset_from_arrays
-from ensemblekit.engine.observer import Observer
+from ensemblekit.engine.batches import Batches
+from ensemblekit.engine.held_out import HeldOut
+from ensemblekit.engine.sampling import Sampler
 from ensemblekit.engine.state import Checkpoints
 from ensemblekit.engine.training import train
 from ensemblekit.recipe.loading import load_recipe
-from ensemblekit.runs.job import prepare_job
+from ensemblekit.runs.preparing import prepare_job
 
 CATALOG = discover()
+EXAMPLE_PLUGIN = Path(__file__).with_name("example_plugin.py")
 CPU = torch.device("cpu")
 
 
@@ -40,13 +47,37 @@ def tables(method="custom", learner=None, train=None, **more):
 
 def make_job(recipe, arrays=None, catalog=CATALOG, observer=None):
     dataset = dataset_from_arrays(arrays or picture_arrays())
-    return prepare_job(load_recipe(recipe, catalog), dataset, catalog, observer or Observer(), "the recipe")
+    job = prepare_job(load_recipe(recipe, catalog), dataset, catalog, "the recipe")
+    return evolve(job, observer=observer or Observer())
+
+
+def train_job(job):
+    return train(job, HeldOut(job), Checkpoints())
+
+
+def batches_of_stage(job, number):
+    return Batches(job, Sampler(job), job.plan.stages[number], number)
 
 
 def trained(recipe, arrays=None, catalog=CATALOG):
     """The job, with its ensemble trained, and the engine's last state."""
     job = make_job(recipe, arrays, catalog)
-    return job, train(job, CPU, Checkpoints())
+    return job, train_job(job)
+
+
+def vectors(rows=600, seed=0):
+    """Six numbers, and which of the first three is largest."""
+    x = np.random.default_rng(seed).normal(size=(rows, 6)).astype(np.float32)
+    return x, x[:, :3].argmax(1)
+
+
+def network(outputs=3):
+    return nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, outputs))
+
+
+def quick_fit(*arguments, **options):
+    settings = {"epochs": 6, "batch_size": 32, "optimizer": {"lr": 0.03}, "catalog": CATALOG, "device": "cpu"}
+    return ensemblekit.fit(*arguments, **settings | options)
 
 
 def weights(module):

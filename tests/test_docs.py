@@ -10,8 +10,8 @@ import pytest
 import timm
 from PIL import Image
 
+from ensemblekit.builtin.sources import FashionMnistMini
 from ensemblekit.data.arrays import dataset_from_arrays
-from ensemblekit.data.sources import FashionMnistMini
 from helpers import picture_arrays, pictures
 
 ROOT = Path(__file__).parents[1]

@@ -1,4 +1,4 @@
-"""A few batches of five recipes, whose losses a change of design must not move. loss_curves.json is from release 0.1.0."""
+"""A few batches of five recipes, whose losses a change of design must not move. The JSON is from release 0.1.0."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ TABLE = {
     "data": {"name": "table", "target": "y"},
     "learner": {"name": "mlp", "hidden": [128, 64], "dropout": 0.1},
     "method": {"name": "deep", "members": 5},
-    "train": {"batch_size": 64, "keep": "best", "optimizer": {"name": "adamw", "lr": 0.003}},
+    "train": {"split_copies": True, "batch_size": 64, "keep": "best", "optimizer": {"name": "adamw", "lr": 0.003}},
 }
 RECIPES = {
     "fdl_resnet18": ("fdl_resnet18", {"train.rows": 70, "train.epochs": 2, "train.batch_size": 64}),

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import attrs
 
-from ensemblekit.components.base import Component
-from ensemblekit.components.catalog import Catalog
-from ensemblekit.errors import UsageError, suggest
+from ensemblekit.contracts.component import Component
+from ensemblekit.contracts.errors import UsageError, suggest
+from ensemblekit.recipe.catalog import Catalog
 from ensemblekit.recipe.options import describe_type, option_types, show_value, to_table
 
 

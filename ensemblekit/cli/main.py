@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and `list` need no torch."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import click
 
 from ensemblekit.cli.allocator import keep_freed_memory
-from ensemblekit.errors import EnsemblekitError, UsageError
-from ensemblekit.text import printable, write_csv
+from ensemblekit.cli.terminal import command_line, discard_output, tolerate_any_text, write_utf8
+from ensemblekit.contracts.errors import EnsemblekitError, UsageError
+from ensemblekit.runs.text import printable, write_csv
 
 _PATH = click.Path(path_type=Path)
 _data = click.option("--data", type=_PATH, help="A file or folder that replaces the recipe's data.")
@@ -19,13 +19,27 @@ _set = click.option(
 )
 
 
+_plugin = click.option(
+    "--plugin", "plugins", multiple=True, type=_PATH, metavar="FILE.py", help="Load a plugin that is not packaged."
+)
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        tolerate_any_text()
         try:
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
         except EnsemblekitError as error:
             click.echo(f"error: {printable(str(error))}", err=True)
             ctx.exit(error.exit_status)
+        except OSError as error:
+            discard_output()
+            if not isinstance(error, BrokenPipeError):  # Its reader, such as head, has all that it wants.
+                place = error.filename or "standard output"
+                click.echo(printable(f"error: {place}: {error.strerror or error}."), err=True)
+            ctx.exit(1)
         except KeyboardInterrupt:
             ctx.exit(130)
 
@@ -47,25 +61,32 @@ def main() -> None:
 @click.option("--out", type=_PATH, help="The run folder.  [default: runs/RECIPE-TIME]")
 @click.option("--resume", is_flag=True, help="Go on from whatever --out holds.")
 @_device
+@_plugin
 def run(
-    recipe: str, data: Path | None, overrides: tuple[str, ...], out: Path | None, resume: bool, device: str
+    recipe: str,
+    data: Path | None,
+    overrides: tuple[str, ...],
+    out: Path | None,
+    resume: bool,
+    device: str,
+    plugins: tuple[Path, ...],
 ) -> None:
     """Train and evaluate an ensemble, and write its run folder."""
-    from ensemblekit.components.discovery import discover
+    from ensemblekit.recipe.discovery import discover
     from ensemblekit.recipe.loading import load_recipe
 
-    catalog = discover()
+    catalog = discover(plugins)
     checked = load_recipe(recipe, catalog, data=data, overrides=overrides)
 
     from ensemblekit.cli.progress import watching
     from ensemblekit.cli.results import show_run
-    from ensemblekit.engine.observer import Observer
+    from ensemblekit.contracts.observer import Observer
     from ensemblekit.engine.world import launched_rank
     from ensemblekit.runs.checkpoints import Interrupted
     from ensemblekit.runs.folder import RunFolder
-    from ensemblekit.runs.running import Place, run_recipe
+    from ensemblekit.runs.running import RunOptions, run_recipe
 
-    place = Place(out=out, resume=resume, device=device)
+    place = RunOptions(out=out, resume=resume, device=device)
     if launched_rank() > 0:
         run_recipe(checked, Path(recipe).stem, place, Observer(), catalog)
         return
@@ -75,8 +96,10 @@ def run(
     except Interrupted as stop:
         folder = RunFolder(stop.folder)
         command = ["ensemblekit", "run", str(folder.recipe), "--out", str(folder.path), "--resume"]
-        command += ["--device", device] * (device != "auto")
-        click.echo(f"Stopped and saved. To go on: {printable(shlex.join(command))}", err=True)
+        if device != "auto":
+            command += ["--device", device]
+        command += [word for plugin in plugins for word in ("--plugin", str(plugin))]
+        click.echo(f"Stopped and saved. To go on: {printable(command_line(command))}", err=True)
         raise
     show_run(result, observer.notes)
 
@@ -85,12 +108,13 @@ def run(
 @click.argument("recipe")
 @_data
 @_set
-def check(recipe: str, data: Path | None, overrides: tuple[str, ...]) -> None:
+@_plugin
+def check(recipe: str, data: Path | None, overrides: tuple[str, ...], plugins: tuple[Path, ...]) -> None:
     """Report every mistake in a recipe, or print its plan."""
-    from ensemblekit.components.discovery import discover
+    from ensemblekit.recipe.discovery import discover
     from ensemblekit.recipe.loading import load_recipe
 
-    catalog = discover()
+    catalog = discover(plugins)
     checked = load_recipe(recipe, catalog, data=data, overrides=overrides)
 
     from ensemblekit.runs.checking import check_recipe
@@ -101,12 +125,13 @@ def check(recipe: str, data: Path | None, overrides: tuple[str, ...]) -> None:
 @main.command("list")
 @click.argument("kind", required=False)
 @click.argument("name", required=False)
-def list_(kind: str | None, name: str | None) -> None:
+@_plugin
+def list_(kind: str | None, name: str | None, plugins: tuple[Path, ...]) -> None:
     """Show components, recipes and plugins; with a NAME, its options."""
     from ensemblekit.cli.listing import listing
-    from ensemblekit.components.discovery import discover
+    from ensemblekit.recipe.discovery import discover
 
-    click.echo(printable(listing(discover(), kind, name)))
+    click.echo(printable(listing(discover(plugins), kind, name)))
 
 
 @main.command()
@@ -114,7 +139,7 @@ def list_(kind: str | None, name: str | None) -> None:
 @click.argument("file", type=_PATH, required=False)
 def init(recipe: str, file: Path | None) -> None:
     """Copy a shipped recipe to FILE, to edit it."""
-    from ensemblekit.components.discovery import discover
+    from ensemblekit.recipe.discovery import discover
 
     source = discover().recipes[recipe.removesuffix(".toml")]
     file = file or Path(source.name)
@@ -123,7 +148,7 @@ def init(recipe: str, file: Path | None) -> None:
             copy.write(source.read_bytes())
     except OSError as error:
         raise UsageError(f"{file} was not written: {error.strerror}.") from None
-    click.echo(printable(f"Wrote {file}. Edit it, then: ensemblekit run {shlex.quote(str(file))}"))
+    click.echo(printable(f"Wrote {file}. Edit it, then: {command_line(['ensemblekit', 'run', str(file)])}"))
 
 
 @main.command()
@@ -135,6 +160,7 @@ def init(recipe: str, file: Path | None) -> None:
 )
 @click.option("--uncertainty", is_flag=True, help="Add the columns entropy and mutual_information.")
 @_device
+@_plugin
 def predict(
     run_folder: Path,
     inputs: tuple[Path, ...],
@@ -142,26 +168,31 @@ def predict(
     stop_at: float | None,
     uncertainty: bool,
     device: str,
+    plugins: tuple[Path, ...],
 ) -> None:
     """Predict for images, folders of images, .npz and .npy arrays, or tables."""
-    from ensemblekit.ensemble.cascade import Cascade
-    from ensemblekit.files import replacing
-    from ensemblekit.runs.predicting import predict_files
-    from ensemblekit.runs.using import load
+    from ensemblekit.engine.devices import naming_lack_of_memory
+    from ensemblekit.model.cascade import Cascade
+    from ensemblekit.model.files import replacing
+    from ensemblekit.recipe.discovery import discover
+    from ensemblekit.runs.inference import load
+    from ensemblekit.runs.predicting import check_predictions_file, predict_files
 
-    if output is not None and output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise UsageError(f"{output} is also an input, and would be overwritten.")
+    if output is not None:
+        check_predictions_file(output, run_folder, [*inputs, *plugins])
     if stop_at is not None and uncertainty:
         raise UsageError("--uncertainty needs every member's answer, so it cannot go with --stop-at.")
-    ensemble = load(run_folder, device=device)
+    ensemble = load(run_folder, device=device, catalog=discover(plugins))
     cascade = None if stop_at is None else Cascade(ensemble, stop_at)
     rows = predict_files(ensemble, inputs, cascade, uncertainty)
-    if output is None:
-        write_csv(sys.stdout, rows)
-    else:
-        with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            write_csv(file, rows)
-        click.echo(printable(f"Wrote {output}."))
+    with naming_lack_of_memory():
+        if output is None:
+            write_utf8()
+            write_csv(sys.stdout, rows)
+        else:
+            with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+                write_csv(file, rows)
+            click.echo(printable(f"Wrote {output}."))
     if cascade:
         click.echo(f"Stopping early saved {cascade.saved:.0%} of the members' work.", err=True)
 
@@ -171,14 +202,16 @@ def predict(
 @click.option("--data", type=_PATH, help="Other labelled data: its test part, or all of it if it has none.")
 @click.option("--json", "as_json", is_flag=True, help="Print all figures as JSON.")
 @_device
-def evaluate(run_folder: Path, data: Path | None, as_json: bool, device: str) -> None:
+@_plugin
+def evaluate(run_folder: Path, data: Path | None, as_json: bool, device: str, plugins: tuple[Path, ...]) -> None:
     """Measure a finished run on its test rows, or on other data."""
     import json
 
     from ensemblekit.cli.results import show_figures
-    from ensemblekit.runs import using
+    from ensemblekit.recipe.discovery import discover
+    from ensemblekit.runs import inference
 
-    figures = using.evaluate(run_folder, data=data, device=device)
+    figures = inference.evaluate(run_folder, data=data, device=device, catalog=discover(plugins))
     if as_json:
         click.echo(json.dumps(figures, indent=2))
     else:
@@ -195,17 +228,23 @@ def evaluate(run_folder: Path, data: Path | None, as_json: bool, device: str) ->
 @_set
 @click.option("--out", type=_PATH, default="runs/compare", show_default=True, help="Holds the runs and the results.")
 @_device
-def compare(recipes: tuple[str, ...], sweep: str | None, **options: Any) -> None:
+@_plugin
+def compare(recipes: tuple[str, ...], sweep: str | None, plugins: tuple[Path, ...], **options: Any) -> None:
     """Run recipes on the same splits and seeds, and tell whether they differ."""
     from ensemblekit.cli.progress import watching
     from ensemblekit.cli.results import show_comparison
-    from ensemblekit.comparing import comparison
+    from ensemblekit.recipe.discovery import discover
     from ensemblekit.recipe.overrides import parse_sweep
+    from ensemblekit.runs.compare import comparison
 
     try:
         with watching(brief=True) as observer:
             result = comparison.compare(
-                recipes, sweep=parse_sweep(sweep) if sweep else None, observer=observer, **options
+                recipes,
+                sweep=parse_sweep(sweep) if sweep else None,
+                observer=observer,
+                catalog=discover(plugins),
+                **options,
             )
     except KeyboardInterrupt:
         click.echo("Stopped. The same command goes on from here.", err=True)
@@ -217,25 +256,29 @@ def compare(recipes: tuple[str, ...], sweep: str | None, **options: Any) -> None
 
 @main.command()
 @click.argument("run_folder", metavar="RUN", type=_PATH)
-def report(run_folder: Path) -> None:
+@_plugin
+def report(run_folder: Path, plugins: tuple[Path, ...]) -> None:
     """Write a run's report.html again."""
-    from ensemblekit.runs import using
+    from ensemblekit.recipe.discovery import discover
+    from ensemblekit.runs import inference
 
-    click.echo(printable(f"Wrote {using.report(run_folder)}."))
+    click.echo(printable(f"Wrote {inference.report(run_folder, catalog=discover(plugins))}."))
 
 
 @main.command()
 @click.argument("run_folder", metavar="RUN", type=_PATH)
 @click.argument("file", metavar="FILE.onnx", type=_PATH)
-def export(run_folder: Path, file: Path) -> None:
+@_plugin
+def export(run_folder: Path, file: Path, plugins: tuple[Path, ...]) -> None:
     """Write a run's whole model as one ONNX file, checked against onnxruntime."""
-    from ensemblekit.ensemble import exporting
+    from ensemblekit.model import onnx_export
+    from ensemblekit.recipe.discovery import discover
     from ensemblekit.runs.folder import RunFolder
-    from ensemblekit.runs.using import load
+    from ensemblekit.runs.inference import load
 
     if file.suffix.lower() != ".onnx":
         raise UsageError(f"the name {file} must end in .onnx.")
-    exporting.export(load(run_folder), file, RunFolder(run_folder).sample_inputs())
+    onnx_export.export(load(run_folder, catalog=discover(plugins)), file, RunFolder(run_folder).sample_inputs())
     click.echo(printable(f"Wrote {file}. onnxruntime gives the same answers as the model."))
 
 
@@ -244,7 +287,7 @@ def export(run_folder: Path, file: Path) -> None:
 def new_plugin(name: str) -> None:
     """Write an installable plugin into ./NAME, with a diversity loss, a recipe and a test."""
     from ensemblekit.cli.scaffold import write_plugin
-    from ensemblekit.components.discovery import discover
+    from ensemblekit.recipe.discovery import discover
 
     package = write_plugin(name, discover())
     click.echo(f"Wrote {name}. Next:\n  pip install -e ./{name}\n  ensemblekit run {package}\n  pytest {name}")

@@ -13,8 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ensemblekit.engine.observer import Observer
-from ensemblekit.text import printable
+from ensemblekit.cli.terminal import say
+from ensemblekit.contracts.observer import Observer
+from ensemblekit.runs.text import printable
 
 _SECONDS_BETWEEN_PLAIN_LINES = 60
 
@@ -66,7 +67,7 @@ class Lines(Observer):
 
     def _say(self, line: str) -> None:
         self._said_at = time.monotonic()
-        print(printable(line), flush=True)
+        say(printable(line))
 
 
 class Bar(Lines):
@@ -106,6 +107,8 @@ def _losses(losses: Mapping[str, float]) -> str:
 def _validation(record: Mapping[str, Any]) -> str:
     if (figures := record.get("validation")) is None:
         return ""
+    for name, value in figures.get("metric", {}).items():
+        return f"validation {name} {value:.4g}"
     if figures["accuracy"] is None:
         return f"validation loss {figures['loss']:.4g}"
     return f"validation {figures['accuracy']:.2%}"

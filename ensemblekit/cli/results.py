@@ -7,35 +7,38 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ensemblekit.comparing.results import Comparison
-from ensemblekit.evaluation.figures import Figures
-from ensemblekit.evaluation.table import results_table
+from ensemblekit.cli.terminal import say
+from ensemblekit.runs.compare.results import Comparison
+from ensemblekit.runs.evaluation.measuring import Figures
+from ensemblekit.runs.evaluation.table import results_table, rows_of
 from ensemblekit.runs.result import Result
-from ensemblekit.text import printable
+from ensemblekit.runs.text import printable
 
 
 def show_run(result: Result, notes_shown: Sequence[str]) -> None:
     metrics = result.metrics
-    for part in ("test", "validation"):
-        if part in metrics:
-            show_figures(metrics[part], f"{part} rows")
-            break
+    if judged := rows_of(metrics):
+        show_figures(judged[1], judged[0])
     for note in metrics["notes"]:
         if note not in notes_shown:
-            print(printable(f"Note: {note}"))
-    print(f"{metrics['parameters']:,} parameters, trained in {metrics['train_seconds']:.1f} s on {metrics['device']}.")
-    print(printable(f"The results are in {result.folder}; open report.html there."))
+            say(printable(f"Note: {note}"))
+    say(f"{metrics['parameters']:,} parameters, trained in {metrics['train_seconds']:.1f} s on {metrics['device']}.")
+    say(printable(f"The results are in {result.folder}; open report.html there."))
 
 
 def show_comparison(comparison: Comparison) -> None:
     show_table(comparison.title, *comparison.table())
     for line in [*comparison.verdicts(), f"The table, the runs and a plot are in {comparison.folder}"]:
-        print(printable(line))
+        say(printable(line))
 
 
 def show_figures(figures: Figures, rows: str) -> None:
     header, members, totals = results_table(figures)
     show_table(f"On {figures['rows']:,} {rows}", header, members, totals)
+    if "rows_left_out" in figures:
+        say(f"Note: {figures['rows_left_out']:,} rows are left out, since a member was trained on them.")
+    for note in figures.get("notes", ()):
+        say(printable(f"Note: {note}"))
 
 
 def show_table(
@@ -50,5 +53,6 @@ def show_table(
     console = Console()
     if not console.is_terminal:
         console.width = 200
-    console.print()
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    say("\n" + captured.get().removesuffix("\n"))

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from string import Template
 
-from ensemblekit.components.catalog import Catalog
-from ensemblekit.errors import UsageError
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.recipe.catalog import Catalog
 
 _FILES = {
     "pyproject.txt": "pyproject.toml",

@@ -3,7 +3,7 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from ensemblekit.errors import UsageError
+from ensemblekit.contracts.errors import UsageError
 
 _INPUT_KEYS = ("x", "x_test", "arr_0", "x_train")
 
@@ -24,21 +24,31 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 class ArrayFile:
     """The inputs in an .npy or .npz file, to be read a batch at a time."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, keys: Sequence[str] = _INPUT_KEYS) -> None:
+        self._path, self._keys = path, keys
+
+    @property
+    def shape(self) -> tuple[int, ...]:
         with self._opened() as file:
-            self.shape, self._by_column, self._dtype = _read_header(file)
+            return _read_header(file)[0]
+
+    def named(self, name: str) -> "ArrayFile":
+        """One of several inputs."""
+        if self._path.suffix.lower() == ".npy":
+            raise UsageError(f"{self._path} holds one array, and the model takes several inputs.")
+        return ArrayFile(self._path, [f"{key}.{name}" for key in self._keys])
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
         with self._opened() as file:
-            if self._by_column:  # A row's numbers lie all over such a file.
+            (rows, *sizes), by_column, dtype = _read_header(file)
+            if by_column:  # A row's numbers lie all over such a file.
+                file.seek(0)
                 whole = npy.read_array(file, allow_pickle=False)
                 yield from (whole[start : start + size] for start in range(0, len(whole), size))
                 return
-            _read_header(file)
-            for start in range(0, self.shape[0], size):
-                shape = (min(size, self.shape[0] - start), *self.shape[1:])
-                yield np.frombuffer(file.read(math.prod(shape) * self._dtype.itemsize), self._dtype).reshape(shape)
+            for start in range(0, rows, size):
+                shape = (min(size, rows - start), *sizes)
+                yield np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
     @contextmanager
     def _opened(self) -> Iterator[IO[bytes]]:
@@ -47,8 +57,8 @@ class ArrayFile:
                 yield stack.enter_context(self._path.open("rb"))
                 return
             archive = stack.enter_context(zipfile.ZipFile(self._path))
-            if not (names := [name for key in _INPUT_KEYS if (name := f"{key}.npy") in archive.namelist()]):
-                raise ValueError(f"it has none of the arrays {', '.join(_INPUT_KEYS)}.")
+            if not (names := [name for key in self._keys if (name := f"{key}.npy") in archive.namelist()]):
+                raise ValueError(f"it has none of the arrays {', '.join(self._keys)}.")
             yield stack.enter_context(archive.open(names[0]))
 
 

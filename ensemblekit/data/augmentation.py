@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ensemblekit.recipe.schema import Augment
+from ensemblekit.contracts.train import Augment
 
 
 def draw_changes(augment: Augment, rows: int, random: torch.Generator) -> Tensor:
@@ -14,7 +14,7 @@ def draw_changes(augment: Augment, rows: int, random: torch.Generator) -> Tensor
 
 def draw_zooms(augment: Augment, rows: int, random: torch.Generator) -> Tensor:
     """For each row, the affine map (2, 3) to a part whose sides are in a ratio between 3:4 and 4:3."""
-    area, ratio, *place = torch.rand(4, rows, generator=random)
+    area, ratio, *place = torch.rand(4, rows, generator=random, dtype=torch.float32)
     side, stretch = (augment.zoom + (1 - augment.zoom) * area).sqrt(), (4 / 3) ** (ratio - 0.5)
     sides = torch.stack([side * stretch, side / stretch], 1).clamp_max(1)
     return torch.cat([sides.diag_embed(), ((2 * torch.stack(place, 1) - 1) * (1 - sides))[..., None]], 2)

@@ -1,10 +1,11 @@
-"""Datasets from folders of image files."""
+"""Datasets from folders or lists of image files."""
 
 import collections
+import math
 import os
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ensemblekit.data.dataset import Dataset
+from ensemblekit.contracts.dataset import Dataset, dataset_of
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.row_keys import row_keys
+from ensemblekit.contracts.rows import Rows
+from ensemblekit.contracts.tasks.base import TaskKind
+from ensemblekit.contracts.tasks.labels import encode_labels
 from ensemblekit.data.images import Images
-from ensemblekit.data.labels import encode_labels
-from ensemblekit.data.pictures import find_pictures, is_hidden, picture_form, read_picture, read_pictures, workers
-from ensemblekit.data.rows import Rows
-from ensemblekit.errors import UsageError
+from ensemblekit.data.pictures import (
+    Picture,
+    find_pictures,
+    is_hidden,
+    picture_form,
+    read_picture,
+    read_pictures,
+    workers,
+)
 
 _PART_NAMES = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _SIDE_FOR_MIXED_SIZES = 64
@@ -29,11 +40,16 @@ _BATCHES_AHEAD = 3
 class FileRows(Rows):
     """Images of one `shape` (H, W, C): all decoded at once if `in_memory`, or else by workers as they are needed."""
 
-    def __init__(self, paths: list[Path], targets: Tensor, shape: tuple[int, ...], *, in_memory: bool) -> None:
+    def __init__(self, paths: Sequence[Picture], targets: Tensor, shape: tuple[int, ...], *, in_memory: bool) -> None:
         super().__init__(targets)
         self._paths, self._shape = paths, shape
         self._pixels = torch.empty(len(paths), *shape, dtype=torch.uint8) if in_memory else None
+        self._keys = torch.empty(len(paths), dtype=torch.long)
         self._digest = self._read_all()
+
+    @property
+    def keys(self) -> Tensor:
+        return self._keys[self.index]
 
     @property
     def digest(self) -> str:
@@ -42,7 +58,7 @@ class FileRows(Rows):
     def raw(self) -> Iterator[Any]:
         yield [self._paths[row] for row in self.index.tolist()]
 
-    def read(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+    def read(self, batches: Sequence[Tensor], seed: int = 0) -> Iterator[Tensor]:
         if self._pixels is not None:
             yield from (self._pixels.index_select(0, self.index[batch]) for batch in batches)
             return
@@ -61,6 +77,7 @@ class FileRows(Rows):
         for start in range(0, len(self._paths), 256):
             pixels = read_pictures(self._paths[start : start + 256], self._shape)
             checksum = zlib.crc32(pixels.data, checksum)
+            self._keys[start : start + len(pixels)] = row_keys(torch.from_numpy(pixels))
             if self._pixels is not None:
                 self._pixels[start : start + len(pixels)] = torch.from_numpy(pixels)
         return f"{checksum:08x}"
@@ -68,16 +85,28 @@ class FileRows(Rows):
 
 def dataset_from_folder(root: Path, side: int | None, memory_bytes: float) -> Dataset:
     files = {part: _files_by_class(folder) for part, folder in _parts(root).items()}
-    task, targets = encode_labels({part: list(found.values()) for part, found in files.items()}, "classification")
-    shape = _stored_shape([path for found in files.values() for path in found], side)
-    in_memory = sum(map(len, files.values())) * np.prod(shape) <= memory_bytes
-    rows = {
-        part: FileRows(list(found), own, shape, in_memory=bool(in_memory))
-        for (part, found), own in zip(files.items(), targets, strict=True)
-    }
-    return Dataset(
-        task=task, preprocessing=Images(shape), train=rows["train"], validation=rows.get("val"), test=rows.get("test")
-    )
+    pairs = {part: (list(found), list(found.values())) for part, found in files.items()}
+    return dataset_from_pictures(pairs, "classification", side, memory_bytes)
+
+
+def dataset_from_pictures(
+    parts: Mapping[str, tuple[Sequence[Picture], Any]],
+    kind: TaskKind | None,
+    side: int | None,
+    memory_bytes: float = 4e9,
+) -> Dataset:
+    """`parts` has "train", and perhaps "val" and "test": each some paths or PIL images, and their labels."""
+    labels = encode_labels({f"the {part} labels": own for part, (_, own) in parts.items()}, kind)
+    everything = [picture for pictures, _ in parts.values() for picture in pictures]
+    shape = _stored_shape(everything, side)
+    rows = {}
+    for (part, (pictures, _)), targets in zip(parts.items(), labels.targets, strict=True):
+        if len(pictures) != len(targets):
+            raise UsageError(f"there are {len(pictures):,} images for {len(targets):,} labels.")
+        rows[part] = FileRows(
+            list(pictures), targets, shape, in_memory=len(everything) * math.prod(shape) <= memory_bytes
+        )
+    return dataset_of(labels, Images(shape), rows)
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -111,7 +140,7 @@ def _files_by_class(folder: Path) -> dict[Path, str]:
     return files
 
 
-def _stored_shape(paths: list[Path], side: int | None) -> tuple[int, int, int]:
+def _stored_shape(paths: list[Picture], side: int | None) -> tuple[int, int, int]:
     with workers() as pool:
         sizes, greys = zip(*set(pool.map(picture_form, paths)), strict=True)
     height, width = sizes[0]

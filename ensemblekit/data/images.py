@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ensemblekit.data.pictures import read_pictures
-from ensemblekit.data.preprocessing import Standardised
-from ensemblekit.data.rows import Rows
-from ensemblekit.errors import UsageError
+from ensemblekit.contracts.errors import UsageError, numbering_rows
+from ensemblekit.contracts.rows import Rows
+from ensemblekit.data.pictures import is_picture_list, read_pictures
+from ensemblekit.data.standardised import Standardised
 
 
 class Images(Standardised):
@@ -29,6 +29,13 @@ class Images(Standardised):
         self.input_shape = (channels, side or height, side or width)
         self._side, self._pixels = side, pixels
 
+    @property
+    def input_rule(self) -> str:
+        return (
+            "Images (batch, height, width, channels), raw pixels, grey or RGB. Turn a photo upright, lay it on white, "
+            "scale it (bicubic) until it covers the size, and cut that from the middle."
+        )
+
     def settings(self) -> dict[str, Any]:
         return {"shape": self.shape, "side": self._side, "pixels": self._pixels}
 
@@ -37,7 +44,7 @@ class Images(Standardised):
         if self._pixels:
             self.offset.zero_()
             self.gain.fill_(1 / 255 if self.eight_bit or self.magnitudes[1] > 1 else 1)
-            if self.magnitudes[1] > 255 or next(rows.in_order(256)).min() < 0:
+            if self.magnitudes[1] > 255 or next(self._sample(rows)).min() < 0:
                 raise UsageError("a pretrained learner needs raw pixels, from 0 to 255 or from 0 to 1.")
 
     def forward(self, prepared: Tensor) -> Tensor:
@@ -53,12 +60,14 @@ class Images(Standardised):
         return torch.nn.functional.interpolate(images, self.input_shape[1:], mode="bilinear", antialias=shrinks)
 
     def prepare(self, raw: Any, size: int) -> Iterator[Tensor]:
-        pictures = raw if isinstance(raw, list | tuple) else [raw]
-        if not pictures or not isinstance(pictures[0], str | PathLike | Image.Image):
+        single = isinstance(raw, str | PathLike | Image.Image)
+        if not (single or is_picture_list(raw)):
             yield from super().prepare(raw, size)
             return
+        pictures = [raw] if single else list(raw)
         for start in range(0, len(pictures), size):
-            yield from super().prepare(read_pictures(pictures[start : start + size], self.shape), size)
+            with numbering_rows(range(start, start + size)):
+                yield from super().prepare(read_pictures(pictures[start : start + size], self.shape), size)
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         height, width, channels = self.shape

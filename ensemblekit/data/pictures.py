@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
 
-from ensemblekit import limits
-from ensemblekit.errors import UsageError
+from ensemblekit.contracts import limits
+from ensemblekit.contracts.errors import UsageError
 
 Picture = str | PathLike[str] | Image.Image
 
@@ -45,6 +46,16 @@ def find_pictures(folder: Path) -> list[Path]:
     )
 
 
+def is_picture_list(raw: Any) -> bool:
+    """Whether it is a list, an array or a column of PIL images or paths."""
+    listed = isinstance(raw, list | tuple) or len(getattr(raw, "shape", ())) == 1
+    return listed and isinstance(next(iter(raw), None), str | PathLike | Image.Image)
+
+
+def has_picture_ending(picture: Picture) -> bool:
+    return isinstance(picture, Image.Image) or Path(picture).suffix.lower() in _ENDINGS
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
@@ -54,10 +65,12 @@ def workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(torch.get_num_threads())
 
 
-def picture_form(path: Path) -> tuple[tuple[int, int], bool]:
+def picture_form(picture: Picture) -> tuple[tuple[int, int], bool]:
     """Its upright height and width, and whether it is stored as grey."""
-    with _opened(path) as image:
-        sideways = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) >= 5
+    with _opened(picture) as image:
+        # Pillow turns a TIFF as it opens it. To find a PNG's tag it decodes the whole file, which a square is spared.
+        may_turn = image.format != "TIFF" and image.width != image.height
+        sideways = may_turn and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
         size = (image.width, image.height) if sideways else (image.height, image.width)
         return size, image.mode in ("1", "L", "LA") or image.mode.startswith("I")
 
@@ -77,6 +90,12 @@ def read_picture(picture: Picture, shape: tuple[int, ...]) -> np.ndarray:
             opened.draft(None, (2 * max(height, width),) * 2)  # A JPEG decodes faster at a fraction of its size.
         image = _upright(opened, _MODES[channels])
     return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)).reshape(shape)
+
+
+def picture_planes(picture: Picture, *, grey: bool) -> np.ndarray:
+    """Upright and at its own size, as uint8 (C, H, W)."""
+    with _opened(picture) as opened:
+        return np.atleast_3d(np.asarray(_upright(opened, "L" if grey else "RGB"))).transpose(2, 0, 1)
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """Collecting losses without waiting for the device at each step."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ensemblekit.errors import RunError
+from ensemblekit.contracts.errors import RunError
 
 _WHOLE = "all"
 
@@ -49,6 +50,9 @@ class LossMeter:
             for phase, objectives in self._sums.items()
         }
 
+    def by_objective(self) -> dict[str, float]:
+        return {name: loss for phase in self.by_phase().values() for name, loss in phase.items()}
+
     def by_member(self, members: int) -> dict[str, Tensor]:
         """The means (N,) of each objective that has a loss per member."""
         means: dict[str, Tensor] = {}
@@ -59,7 +63,7 @@ class LossMeter:
                         means.setdefault(name, torch.full((members,), torch.nan))[int(member)] = total / count
         return means
 
-    def adopt(self, sums: dict[str, Any], members: range) -> None:
+    def adopt(self, sums: dict[str, Any], members: Sequence[int]) -> None:
         """Take these members' sums from the rank that trains them."""
         for phase, objectives in sums.items():
             for name, theirs in objectives.items():

@@ -1,46 +1,47 @@
 """One phase's step: forward, objectives, backward, update."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ensemblekit.aggregators.components import plain_aggregator
+from ensemblekit.contracts.component import evolve
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.group import ParameterBlock
+from ensemblekit.contracts.inputs import Batch
+from ensemblekit.contracts.plan import Plan
+from ensemblekit.contracts.progress import Progress
+from ensemblekit.contracts.seeds import derive_seed, drawing, generator
+from ensemblekit.contracts.stages import Phase
+from ensemblekit.contracts.taps import Taps
 from ensemblekit.engine.devices import uses_bfloat16
+from ensemblekit.engine.executor import ModelExecutor
+from ensemblekit.engine.losses import RunLosses
 from ensemblekit.engine.meter import LossMeter
-from ensemblekit.engine.team import Team
+from ensemblekit.engine.step import PhaseContext, TrainingStep
 from ensemblekit.engine.updater import Updater, check_rates
-from ensemblekit.ensemble.model import Ensemble
-from ensemblekit.errors import UsageError
-from ensemblekit.members.group import ParameterBlock
-from ensemblekit.members.loop import LoopGroup
-from ensemblekit.members.modes import set_mode
-from ensemblekit.members.taps import Taps
-from ensemblekit.objectives.step import Batch, Company, PhaseContext, Step
-from ensemblekit.plan.plan import Phase, Plan
-from ensemblekit.plan.schedules import Progress
-from ensemblekit.seeds import derive_seed, generator, reseed
+from ensemblekit.model.backends.loop import LoopGroup
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.modes import set_mode
 
 
 class PhaseRun:
-    def __init__(self, phase: Phase, plan: Plan, ensemble: Ensemble, team: Team, seed: int) -> None:
-        self._phase, self._plan, self._ensemble, self._team, self._seed = phase, plan, ensemble, team, seed
+    def __init__(self, phase: Phase, plan: Plan, ensemble: Ensemble, executor: ModelExecutor, seed: int) -> None:
+        self._phase, self._plan, self._ensemble, self._executor, self._seed = phase, plan, ensemble, executor, seed
         self._device = ensemble.device
-        self._candidates = phase.candidates(len(team.members))
+        self._candidates = plan.models_in(phase)
         self._objectives = [(objective.name, objective.weight, objective.build()) for objective in phase.objectives]
         self._separable = all(objective.separable for objective in phase.objectives)
         self._clip = 1.0 if phase.unit_gradient else phase.clip or plan.train.clip
-        aggregator = ensemble.aggregator
-        if phase.update == "members" and (plan.aggregator.learned or plan.aggregator.fitted):
-            aggregator = plain_aggregator(plan.coding).build(plan.coding).to(self._device)
+        blocks_gradient = phase.update == "members" and (plan.aggregator.learned or plan.aggregator.fitted)
         requests = [objective.taps for objective in phase.objectives if objective.taps is not None]
         self._context = PhaseContext(
-            members=team.members,
-            decoder=ensemble.decoder,
-            aggregator=aggregator,
-            loss=plan.loss.build(plan.coding),
-            taps=Taps(team.members[self._candidates[0]], requests),
+            ensemble=ensemble,
+            plan=plan,
+            aggregate=ensemble.decoder.plain_scores if blocks_gradient else ensemble.aggregator,
+            losses=RunLosses(plan, ensemble.decoder),
+            taps=Taps(executor.models[self._candidates[0]], requests),
             bfloat16=uses_bfloat16(plan.train.precision, self._device),
         )
 
@@ -48,91 +49,99 @@ class PhaseRun:
     def updater(self) -> Updater:
         return Updater(self._blocks(), self._plan.optimizer_of(self._phase), self._phase.rates)
 
+    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
+        owners = [self._ensemble.aggregator] if self._phase.update == "aggregator" else self._executor.models
+        self.updater.load_state_dict(tensors, owners)
+
     def rate(self, at: Progress) -> float:
         return self._plan.schedule_of(self._phase).rate(self._plan.optimizer_of(self._phase).lr, at)
 
     def step(
-        self, batch: Batch, at: Progress, rate_factor: float, meter: LossMeter, previous: list[Step]
-    ) -> list[Step]:
+        self, batch: Batch, at: Progress, rate_factor: float, meter: LossMeter, previous: list[TrainingStep]
+    ) -> list[TrainingStep]:
         """Returns the steps that it made, whose outputs the next phase may reuse as `previous`."""
         phase, updater = self._phase, self.updater
         rate, seed = self.rate(at) * rate_factor, derive_seed(self._seed, at.step)
-        active = self._draw_members(seed)
+        models = self._draw_models(seed)
         if not phase.reuse_outputs:
-            self._prepare_members(active, at)
-        reseed(seed, self._device)
+            self._prepare_models(models, at)
         steps = []
-        for step, members in self._steps(batch, active, rate, seed, previous):
-            total = None
-            for name, weight, objective in self._objectives:
-                loss = objective(step)
-                meter.add(phase.name, name, members, loss)
-                term = loss.sum() if weight == 1 else weight * loss.sum()
-                total = term if total is None else total + term
-            if total is not None and total.requires_grad:  # Another rank may hold all the members that take part.
-                updater.backward(total)
-            step.release()
-            steps.append(step)
-        if self._clip:
-            updater.rescale_gradients(self._clip, only_down=not phase.unit_gradient)
-        updater.step(rate)
+        with drawing(seed, self._device):
+            for step, members in self._steps(batch, models, rate, seed, previous):
+                total = None
+                for name, weight, objective in self._objectives:
+                    loss = objective(step)
+                    meter.add(phase.name, name, members, loss)
+                    term = loss.sum() if weight == 1 else weight * loss.sum()
+                    total = term if total is None else total + term
+                if total is not None and total.requires_grad:  # Another rank may hold all models that take part.
+                    updater.backward(total)
+                step.release()
+                steps.append(step)
+            if self._clip:
+                updater.rescale_gradients(self._clip, only_down=not phase.unit_gradient)
+            updater.step(rate)
         return steps
 
-    def rehearse(self, batch: Batch) -> None:
-        """Raise now, changing nothing, what the first step would raise. Members must be in eval mode."""
-        phase, active = self._phase, self._candidates[: self._phase.draw]
+    def try_out(self, batch: Batch) -> list[float]:
+        """Raise now, changing nothing, what the first step would raise. Models must be in eval mode.
+
+        Gives the objectives' losses.
+        """
+        phase, models = self._phase, self._candidates[: self._phase.draw]
         check_rates(self._blocks(), phase.rates)
         for name in phase.values:
-            if not all(hasattr(self._team.members[member], name) for member in self._candidates):
+            if not all(hasattr(self._executor.models[model], name) for model in self._candidates):
                 raise UsageError(f"its values set {name!r}, but the members have no such attribute.")
-        group = LoopGroup([self._team.members[member] for member in active])
-        step = self._step(Company(group, active, self._team.numbers(active)), batch, rate=1.0)
+        active = self._executor.describe(LoopGroup([self._executor.models[model] for model in models]), models)
+        step = TrainingStep(evolve(self._context, bfloat16=False), active, batch, rate=1.0)
         if phase.update == "aggregator":
-            step.outputs.detach_()
+            step = TrainingStep(self._context, active, batch, rate=1.0, outputs=step.outputs.detach())
+        losses = []
         for name, _, objective in self._objectives:
             loss = objective(step)
-            if not isinstance(loss, Tensor) or loss.shape not in ((), (len(active),)):
+            if not isinstance(loss, Tensor) or loss.shape not in ((), (len(active.members),)):
                 raise UsageError(f"the objective {name} must give a tensor of one loss, or of one for each member.")
             if not loss.requires_grad:
                 raise UsageError(f"the objective {name} sends no gradient to the {phase.update}.")
+            losses.append(loss.sum().item())
+        return losses
 
     def _blocks(self) -> list[ParameterBlock]:
         if self._phase.update == "aggregator":
             return LoopGroup([self._ensemble.aggregator]).blocks()
-        return [block for block in self._team.blocks() if block.members[0] in self._candidates]
+        return self._executor.blocks_of(set(self._candidates))
 
-    def _draw_members(self, seed: int) -> tuple[int, ...]:
+    def _draw_models(self, seed: int) -> tuple[int, ...]:
         if self._phase.draw is None:
             return self._candidates
         places = torch.randperm(len(self._candidates), generator=generator(seed, "draw"))[: self._phase.draw]
         return tuple(sorted(self._candidates[place] for place in places.tolist()))
 
-    def _prepare_members(self, active: tuple[int, ...], at: Progress) -> None:
-        members = [self._team.members[member] for member in active]
-        set_mode(members, self._phase.trains)
+    def _prepare_models(self, models: tuple[int, ...], at: Progress) -> None:
+        modules = [self._executor.models[model] for model in models]
+        set_mode(modules, self._phase.trains)
         for name, ramp in self._phase.values.items():
             value = ramp.value(at)
-            for member in members:
-                if getattr(member, name) != value:
-                    setattr(member, name, value)
+            for module in modules:
+                if getattr(module, name) != value:
+                    setattr(module, name, value)
 
     def _steps(
-        self, batch: Batch, active: tuple[int, ...], rate: float, seed: int, previous: list[Step]
-    ) -> Iterator[tuple[Step, tuple[int, ...]]]:
-        team = self._team
+        self, batch: Batch, models: tuple[int, ...], rate: float, seed: int, previous: list[TrainingStep]
+    ) -> Iterator[tuple[TrainingStep, tuple[int, ...]]]:
+        executor, context = self._executor, self._context
         if self._phase.update == "members":
-            for company in team.passes(active, self._separable, seed):
-                yield self._step(company, batch, rate), company.members
+            for active in executor.passes(models, self._separable, seed):
+                yield TrainingStep(context, active, batch, rate), active.members
             return
         if not self._phase.reuse_outputs:
-            previous = [self._step(company, batch, rate) for company in team.passes(active, False, seed)]
+            previous = [TrainingStep(context, active, batch, rate) for active in executor.passes(models, False, seed)]
+        everyone = executor.describe(executor.group, models)
         with torch.no_grad():
-            outputs = torch.cat([step.outputs for step in previous])
-        if len(outputs) < len(active):
-            outputs = team.world.fill_in(outputs, team.own.start, len(active))
-        yield Step(self._context, Company(team.group, active, team.numbers(active)), batch, rate, outputs), active
-
-    def _step(self, company: Company, batch: Batch, rate: float) -> Step:
-        if len(company.members) < len(batch.inputs):
-            batch = Batch(batch.inputs[company.numbers], batch.targets[company.numbers])
-        return Step(self._context, company, batch, rate)
+            none = self._ensemble.temperature.new_zeros(0, batch.targets.shape[1], self._plan.coding.width)
+            outputs = torch.cat([none, *(step.outputs for step in previous)])
+        if executor.world.size > 1 and not any(step.spans_ranks for step in previous):
+            start = len(self._plan.members_of(range(executor.world.share(len(models)).start)))
+            outputs = executor.world.fill_in(outputs, start, len(everyone.members))
+        yield TrainingStep(context, everyone, batch, rate, outputs), everyone.members

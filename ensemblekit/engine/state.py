@@ -1,4 +1,4 @@
-"""Where a run stands, and what it runs on."""
+"""Where a run stands, and where that is kept."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,16 +6,14 @@ from typing import Any
 import attrs
 from torch import Tensor
 
-from ensemblekit.data.splitting import Splits
-from ensemblekit.engine.observer import Observer
-from ensemblekit.engine.world import World
-from ensemblekit.ensemble.model import Ensemble
-from ensemblekit.plan.plan import Plan
-
 
 @attrs.define(kw_only=True)
 class State:
-    """All that a checkpoint holds besides tensors, as plain JSON. `within` is the current stage's own."""
+    """All that a checkpoint holds besides tensors, as plain JSON.
+
+    within: the current stage's own.
+    trained: the models that some phase has updated.
+    """
 
     stage: int = 0
     within: dict[str, Any] = attrs.Factory(dict)
@@ -44,27 +42,3 @@ class Checkpoints:
 
     def save(self, state: State, tensors: Mapping[str, Tensor]) -> None:
         """Replace the last checkpoint."""
-
-
-@attrs.frozen(kw_only=True)
-class Job:
-    ensemble: Ensemble
-    plan: Plan
-    splits: Splits
-    seed: int
-    observer: Observer
-    world: World = attrs.Factory(World)
-
-    def note(self, state: State, text: str) -> None:
-        if text not in state.notes:
-            state.notes.append(text)
-            self.observer.note(text)
-
-
-def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
-
-
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

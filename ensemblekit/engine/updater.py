@@ -1,15 +1,16 @@
 """A phase's optimizer, over parameter blocks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ensemblekit.components.kinds import Optimizer
-from ensemblekit.errors import UsageError, suggest
-from ensemblekit.members.group import ParameterBlock
+from ensemblekit.contracts.errors import UsageError, suggest
+from ensemblekit.contracts.group import ParameterBlock
+from ensemblekit.contracts.optimizers import Optimizer
+from ensemblekit.engine.block_state import load_states, per_model, save_states
 
 
 class Updater:
@@ -24,7 +25,7 @@ class Updater:
         for block, multiple in zip(blocks, multiples, strict=True):
             if multiple:
                 groups[multiple, block.tensor.dtype].append(block.tensor)
-        # A rank may hold none of the phase's members, and an optimizer needs a group all the same.
+        # A rank may hold none of the phase's models, and an optimizer needs a group all the same.
         self._optimizer = optimizer.build(
             [{"params": tensors, "multiple": m} for (m, _), tensors in groups.items()]
             or [{"params": [], "multiple": 1}]
@@ -34,12 +35,12 @@ class Updater:
         torch.autograd.backward(loss, inputs=self._tensors if self._frozen else None)
 
     def rescale_gradients(self, norm: float, *, only_down: bool) -> None:
-        """Bring each member's whole gradient to `norm`."""
-        by_members = defaultdict(list)
+        """Bring each model's whole gradient to `norm`."""
+        by_models = defaultdict(list)
         for block in self._blocks:
             if block.tensor.grad is not None:
-                by_members[block.members].append(_per_member(block.tensor.grad, block))
-        for gradients in by_members.values():
+                by_models[block.members].append(per_model(block.tensor.grad, block))
+        for gradients in by_models.values():
             parts = [torch.linalg.vector_norm(gradient.flatten(1), dim=1) for gradient in gradients]
             norms = parts[0] if len(parts) == 1 else torch.linalg.vector_norm(torch.stack(parts), dim=0)
             excess = norms.div_(norm).clamp_min_(1.0 if only_down else 1e-12)
@@ -53,36 +54,18 @@ class Updater:
         for tensor in self._tensors:
             tensor.grad = None
 
-    def forget(self, member: int) -> None:
-        """Drop a member's momentum. Adam's second moment stays, since its correction for a fresh start is shared."""
-        for owner, _, key, state in self._states():
-            if owner == member and key in ("momentum_buffer", "exp_avg"):
-                state.zero_()
-
-    def state_tensors(self) -> dict[str, Tensor]:
-        """The optimizer's state by member, so that it does not depend on how members are grouped."""
-        return {f"{member}/{name}/{key}": state for member, name, key, state in self._states()}
-
-    def load_state_tensors(self, tensors: Mapping[str, Tensor]) -> None:
-        saved: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
-        for path, tensor in tensors.items():
-            owner, _, key = path.rpartition("/")
-            saved[owner][key] = tensor
-        for block in self._blocks:
-            by_member = [saved[f"{member}/{block.name}"] for member in block.members]
-            for key, first in by_member[0].items():
-                if key == "step":
-                    state = first.to(block.tensor.device, copy=True)
-                else:
-                    state = torch.empty_like(block.tensor)  # Fused kernels need the parameter's strides.
-                    state.copy_(torch.stack([own[key] for own in by_member]).reshape(state.shape))
-                self._optimizer.state[block.tensor][key] = state
-
-    def _states(self) -> Iterator[tuple[int, str, str, Tensor]]:
+    def forget(self, model: int) -> None:
+        """Drop a model's momentum. Adam's second moment stays, since its correction for a fresh start is shared."""
         for block in self._blocks:
             for key, state in self._optimizer.state.get(block.tensor, {}).items():
-                for place, member in enumerate(block.members):
-                    yield member, block.name, key, state if key == "step" else _per_member(state, block)[place]
+                if model in block.members and key in ("momentum_buffer", "exp_avg") and state is not None:
+                    per_model(state, block)[block.members.index(model)].zero_()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return save_states(self._blocks, self._optimizer.state)
+
+    def load_state_dict(self, tensors: Mapping[str, Tensor], models: Sequence[nn.Module]) -> None:
+        self._optimizer.state.update(load_states(self._blocks, models, tensors))
 
 
 def check_rates(blocks: Sequence[ParameterBlock], rates: Mapping[str, float]) -> None:
@@ -95,12 +78,9 @@ def check_rates(blocks: Sequence[ParameterBlock], rates: Mapping[str, float]) ->
 
 
 def _rate_multiples(blocks: Sequence[ParameterBlock], rates: Mapping[str, float]) -> list[float]:
-    return [
-        next((m for pattern, m in rates.items() if fnmatchcase(block.name, pattern)), 1.0) * block.tensor.requires_grad
-        for block in blocks
-    ]
+    def multiple(block: ParameterBlock) -> float:
+        if not block.tensor.requires_grad:
+            return 0.0
+        return next((own for pattern, own in rates.items() if fnmatchcase(block.name, pattern)), 1.0)
 
-
-def _per_member(tensor: Tensor, block: ParameterBlock) -> Tensor:
-    """A view with one entry of the leading axis for each of the block's members."""
-    return torch.unflatten(torch.atleast_1d(tensor), 0, (len(block.members), -1))
+    return list(map(multiple, blocks))

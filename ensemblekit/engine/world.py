@@ -12,8 +12,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, distributed
 
-from ensemblekit.errors import RunError, UsageError
-from ensemblekit.files import packed
+from ensemblekit.contracts.errors import RunError, UsageError
+from ensemblekit.engine.devices import choose_device
+from ensemblekit.model.files import packed
 
 _PATIENCE = timedelta(minutes=15)
 
@@ -24,12 +25,10 @@ class World:
     size: int = 1
     device: torch.device = attrs.field(factory=lambda: torch.device("cpu"))
 
-    def share(self, members: int, rank: int | None = None) -> range:
-        """The members that a rank trains; by default this one."""
-        if self.size > members:
-            raise UsageError(f"there are {self.size} ranks for {members} members. Each rank needs a member of its own.")
+    def share(self, models: int, rank: int | None = None) -> range:
+        """The models that a rank trains; by default this one. With more ranks than models, some have none."""
         rank = self.rank if rank is None else rank
-        return range(rank * members // self.size, (rank + 1) * members // self.size)
+        return range(rank * models // self.size, (rank + 1) * models // self.size)
 
     def add_up(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Each tensor's sum over the ranks, in one exchange."""
@@ -84,15 +83,23 @@ def launched_rank() -> int:
 
 
 @contextmanager
-def joined_world(device: torch.device) -> Iterator[World]:
+def joined_world(asked: str | torch.device) -> Iterator[World]:
     """Joins the other ranks if torchrun started this process. On GPUs each rank takes the one of its local number."""
+    device = choose_device(asked)
     if not launched():
         yield World(device=device)
         return
+    if device.type == "mps" and asked == "auto":
+        device = torch.device("cpu")
     if device.type == "mps":
         raise UsageError("torch.distributed does not run on mps; pass --device cpu.")
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        if str(asked) not in ("auto", "cuda", str(device)):
+            raise UsageError(
+                f"under torchrun each rank takes the GPU of its own number, so the device cannot be {asked}. Choose "
+                "GPUs with CUDA_VISIBLE_DEVICES."
+            )
         if device.index >= torch.cuda.device_count():
             raise UsageError(f"this machine has {torch.cuda.device_count()} GPUs, so it can run only so many ranks.")
     ours = not distributed.is_initialized()

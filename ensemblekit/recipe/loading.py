@@ -7,15 +7,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ensemblekit import limits
-from ensemblekit.components.base import evolve
-from ensemblekit.components.catalog import Catalog
-from ensemblekit.components.kinds import DataSource, Method
-from ensemblekit.errors import UsageError
+from ensemblekit.contracts import limits
+from ensemblekit.contracts.component import evolve
+from ensemblekit.contracts.data_source import DataSource, Given
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.plan import Method
+from ensemblekit.contracts.train import Speed, Train
+from ensemblekit.recipe.catalog import Catalog
 from ensemblekit.recipe.options import option_types, to_table
 from ensemblekit.recipe.overrides import assign, lay_over, parse_assignment
 from ensemblekit.recipe.parser import Key, Mistake, Parser
-from ensemblekit.recipe.schema import Recipe, Train
+from ensemblekit.recipe.references import InMemory
+from ensemblekit.recipe.schema import Recipe
 
 PathName = str | PathLike[str]
 RecipeLike = PathName | Mapping[str, Any]
@@ -28,7 +31,7 @@ _NAMED_DEFAULTS = {
 
 
 def load_recipe(
-    recipe: RecipeLike, catalog: Catalog, *, data: PathName | None = None, overrides: Overrides = ()
+    recipe: RecipeLike, catalog: Catalog, *, data: PathName | Given | None = None, overrides: Overrides = ()
 ) -> Recipe:
     """`recipe` is a file, a registered recipe's name, or tables. `data` replaces its source; overrides come last."""
     if isinstance(recipe, Mapping):
@@ -44,6 +47,7 @@ def load_recipe(
         source += " with its overrides"
     if data is not None:
         changes.insert(0, ("data", _new_source(tables.get("data"), data, catalog)))
+    tables = with_speed_table(tables)
     for name, value in changes:
         key = tuple(name.split("."))
         try:
@@ -53,11 +57,20 @@ def load_recipe(
             parser.mistakes.append(Mistake(key, str(error)))
 
     defaults = lay_over(_NAMED_DEFAULTS, _method_defaults(tables.get("method"), catalog))
-    parsed = parser.parse(Recipe, lay_over(defaults, tables), source)
+    parsed = parser.parse(Recipe, with_speed_table(lay_over(defaults, tables)), source)
     sizes = [tuning.image_size for learner in parsed.learner if (tuning := learner.tuning)]
     if sizes and parsed.train.image_size is None:
         return evolve(parsed, train=evolve(parsed.train, image_size=max(sizes)))
     return parsed
+
+
+def with_speed_table(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """Moves the keys of [speed] that were written under [train]."""
+    train, speed = tables.get("train"), tables.get("speed", {})
+    if not (isinstance(train, Mapping) and isinstance(speed, Mapping)):
+        return dict(tables)
+    moved = {key: value for key, value in train.items() if key in option_types(Speed)}
+    return {**tables, "train": {key: train[key] for key in train if key not in moved}, "speed": {**speed, **moved}}
 
 
 def find_recipe(recipe: PathName, catalog: Catalog) -> Path:
@@ -79,12 +92,19 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} cannot be read as a recipe, which is TOML saved as UTF-8: {error}") from None
 
 
-def _new_source(old: Any, data: PathName, catalog: Catalog) -> Any:
+def _new_source(old: Any, data: PathName | Given, catalog: Catalog) -> Any:
     """The [data] table that `--data` stands for. If the old one is of the same source, its other options stay."""
+    claims = list(catalog.of(DataSource).claims())
+    if isinstance(data, Given) and isinstance(data.x, str | PathLike):
+        if data.y is not None:
+            raise UsageError(f"{data.x} is a file, which has its own labels. Leave y out, or name a table's column.")
+        data = data.x
+    if isinstance(data, Given):
+        taker = next((name for name, _, source in claims if source.takes(data.x)), InMemory.name)
+        return assign(lay_over(old, {"name": taker}), ("path",), None)
     path = Path(data).expanduser()
     if not path.exists():
         raise UsageError(f"there is no file or folder {path}.")
-    claims = list(catalog.of(DataSource).claims())
     for name, _, source in claims:
         if source.reads(path):
             return lay_over(old, {"name": name, "path": str(path)})

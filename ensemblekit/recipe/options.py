@@ -3,13 +3,15 @@
 import json
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
 
-from ensemblekit.components.base import Component
+from ensemblekit.contracts.component import Component, evolve
+
+T = TypeVar("T")
 
 # The metadata of a field that holds a live object, which no recipe states and no file keeps.
 UNSAVED = {"unsaved": True}
@@ -66,6 +68,24 @@ def given_options(value: Any) -> dict[str, Any]:
     return attrs.asdict(
         value, recurse=False, filter=lambda field, option: option is not None and field.metadata != UNSAVED
     )
+
+
+def change_components(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy in which every component, however deep in another's options, has passed through `change`."""
+    if isinstance(value, tuple):
+        return tuple(change_components(item, change) for item in value)
+    if not isinstance(value, Component):
+        return value
+    options = {name: change_components(option, change) for name, option in given_options(value).items()}
+    return change(evolve(value, **options))
+
+
+def components_in(value: Any, kind: type[T]) -> list[T]:
+    """Those of a class, however deep in options."""
+    if isinstance(value, kind):
+        return [value]
+    parts = value if isinstance(value, tuple) else given_options(value).values() if attrs.has(type(value)) else ()
+    return [found for part in parts for found in components_in(part, kind)]
 
 
 def to_table(value: Any) -> Any:

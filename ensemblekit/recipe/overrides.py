@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from ensemblekit.errors import UsageError
+from ensemblekit.contracts.errors import UsageError
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

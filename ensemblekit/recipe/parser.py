@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import attrs
 
-from ensemblekit.components.catalog import Catalog
-from ensemblekit.errors import UsageError, suggest
+from ensemblekit.contracts.errors import UsageError, suggest
+from ensemblekit.recipe.catalog import Catalog
 from ensemblekit.recipe.options import (
     alternatives,
     describe_type,
@@ -31,7 +31,7 @@ class Mistake:
         return f"{'.'.join(self.key)}: {self.message}" if self.key else self.message
 
 
-def report(source: str, mistakes: list[Mistake]) -> UsageError:
+def mistakes_error(source: str, mistakes: list[Mistake]) -> UsageError:
     count = "1 mistake" if len(mistakes) == 1 else f"{len(mistakes)} mistakes"
     return UsageError("\n  ".join([f"{source} has {count}:", *map(str, mistakes)]))
 
@@ -48,7 +48,7 @@ class Parser:
         """Raises one UsageError that lists all mistakes."""
         parsed = self._read(cls, value, ())
         if self.mistakes:
-            raise report(source, self.mistakes)
+            raise mistakes_error(source, self.mistakes)
         return cast(T, parsed)
 
     def _note(self, key: Key, message: str) -> None:

@@ -1,5 +1,7 @@
 """The run folder. docs/runs.md describes its files."""
 
+import copy
+import functools
 import itertools
 import json
 import time
@@ -13,12 +15,21 @@ import filelock
 import tomli_w
 from torch import Tensor
 
-from ensemblekit.components.catalog import Catalog
-from ensemblekit.components.kinds import Learner
-from ensemblekit.ensemble.model import Ensemble
-from ensemblekit.ensemble.storage import load_ensemble, save_ensemble
-from ensemblekit.errors import RunError, UsageError
-from ensemblekit.files import PARTIAL, read_description, read_tensors, write_tensors, write_text
+from ensemblekit.contracts.errors import EnsemblekitError, RunError, UsageError
+from ensemblekit.contracts.inputs import Inputs
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.files import (
+    FORMAT_VERSION,
+    PARTIAL,
+    RUN_FILES,
+    read_description,
+    read_tensors,
+    write_tensors,
+    write_text,
+)
+from ensemblekit.model.storage import load_ensemble, save_ensemble
+from ensemblekit.model.training_rows import TrainingRows
+from ensemblekit.recipe.catalog import Catalog
 from ensemblekit.recipe.loading import PathName
 from ensemblekit.runs.result import Result
 
@@ -28,13 +39,13 @@ _LOCK = ".lock"
 class RunFolder:
     def __init__(self, path: PathName) -> None:
         self.path = Path(path).expanduser()
-        self.recipe = self.path / "recipe.toml"
-        self.model = self.path / "model.safetensors"
-        self.checkpoint = self.path / "checkpoint.safetensors"
-        self.outputs = self.path / "outputs.safetensors"
-        self.history = self.path / "history.jsonl"
-        self.report = self.path / "report.html"
-        self.metrics = self.path / "metrics.json"
+        self.recipe = self.path / RUN_FILES["recipe"]
+        self.model = self.path / RUN_FILES["model"]
+        self.checkpoint = self.path / RUN_FILES["checkpoint"]
+        self.outputs = self.path / RUN_FILES["outputs"]
+        self.history = self.path / RUN_FILES["history"]
+        self.report = self.path / RUN_FILES["report"]
+        self.metrics = self.path / RUN_FILES["metrics"]
 
     @classmethod
     def new(cls, name: str) -> "RunFolder":
@@ -71,8 +82,17 @@ class RunFolder:
         write_text(self.recipe, tomli_w.dumps(tables))
 
     def read_recipe(self) -> dict[str, Any]:
-        with _reading(self.recipe):
+        with reading(self.recipe):
             return tomllib.loads(self.recipe.read_text(encoding="utf-8"))
+
+    @property
+    def format_version(self) -> int:
+        """That of the checkpoint, from which the run would go on."""
+        return int(read_description(self.checkpoint)["format_version"]) if self.checkpoint.exists() else FORMAT_VERSION
+
+    def code(self) -> dict[str, list[float]] | None:
+        """What the run's code gave on made-up rows."""
+        return read_description(self.checkpoint).get("code") if self.checkpoint.exists() else None
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         write_text(self.history, "".join(json.dumps(record) + "\n" for record in history))
@@ -84,27 +104,34 @@ class RunFolder:
         except OSError as error:
             raise RunError(f"{self.history} could not be written: {error}. The last checkpoint is unchanged.") from None
 
-    def write_result(self, result: Result, outputs: Mapping[str, Tensor], data_digest: str) -> None:
-        save_ensemble(result.ensemble, self.model)
+    def write_model(self, ensemble: Ensemble) -> None:
+        save_ensemble(ensemble if ensemble.device.type == "cpu" else copy.deepcopy(ensemble).cpu(), self.model)
+
+    def write_figures(self, result: Result, outputs: Mapping[str, Tensor], data_digest: str) -> None:
         write_tensors(self.outputs, outputs, {"data_digest": data_digest})
         write_text(self.metrics, json.dumps(result.metrics, indent=2, ensure_ascii=False) + "\n")
 
-    def read_ensemble(self, catalog: Catalog, own: Sequence[Learner] = ()) -> Ensemble:
+    def read_ensemble(self, catalog: Catalog, own: Sequence[Any] = ()) -> Ensemble:
         if not self.model.is_file():
             if self.recipe.is_file():
                 raise UsageError(f"the run in {self.path} has not finished; continue it with --resume.")
             raise UsageError(f"{self.path} is not a run folder: it has no {self.model.name}.")
         ensemble = load_ensemble(self.model, catalog, own)
         ensemble.metrics = self.read_metrics() if self.finished else {}
+        if self.outputs.is_file():
+            ensemble.training_rows = TrainingRows.from_state_dict(read_tensors(self.outputs, TrainingRows.holds)[0])
         return ensemble
 
     def read_metrics(self) -> dict[str, Any]:
-        with _reading(self.metrics):
-            return dict(json.loads(self.metrics.read_bytes()))
+        with reading(self.metrics):
+            metrics = dict(json.loads(self.metrics.read_bytes()))
+            if missing := [key for key in ("parameters", "train_seconds", "device", "notes") if key not in metrics]:
+                raise KeyError(missing[0])
+            return metrics
 
-    def read_result(self, catalog: Catalog, own: Sequence[Learner] = ()) -> Result:
+    def read_result(self, catalog: Catalog, own: Sequence[Any] = ()) -> Result:
         ensemble = self.read_ensemble(catalog, own)
-        with _reading(self.history):
+        with reading(self.history):
             history = [json.loads(line) for line in self.history.read_bytes().splitlines()]
         return Result(ensemble=ensemble, history=history, folder=self.path)
 
@@ -113,10 +140,18 @@ class RunFolder:
         return read_description(self.outputs).get("data_digest") if self.outputs.is_file() else None
 
     def row_numbers(self, part: str) -> Tensor:
-        return read_tensors(self.outputs)[0][f"{part}_rows"]
+        with reading(self.outputs):
+            return read_tensors(self.outputs, f"{part}_rows".__eq__)[0][f"{part}_rows"]
 
-    def sample_inputs(self) -> Tensor | None:
-        return read_tensors(self.outputs)[0].get("sample_inputs") if self.outputs.is_file() else None
+    def sample_inputs(self) -> Inputs | None:
+        """The prepared inputs of the report's few test rows."""
+        if not self.outputs.is_file():
+            return None
+        whole: dict[str, Any] = {}
+        for path, tensor in read_tensors(self.outputs, lambda name: name.startswith("sample_inputs"))[0].items():
+            *parents, name = path.split("/")
+            functools.reduce(lambda table, parent: table.setdefault(parent, {}), parents, whole)[name] = tensor
+        return whole.get("sample_inputs")
 
     def _make(self) -> bool:
         """Whether the folder is new."""
@@ -130,8 +165,12 @@ class RunFolder:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, TypeError, ValueError) as error:
+    except EnsemblekitError:
+        raise
+    except LookupError as error:
+        raise UsageError(f"{path} is damaged: it lacks {error}.") from None
+    except (OSError, AttributeError, TypeError, ValueError) as error:
         raise UsageError(f"{path} cannot be read: {error}") from None

@@ -7,11 +7,14 @@ from typing import Any
 
 import torch
 
-from ensemblekit.data.array_files import ArrayFile
-from ensemblekit.data.pictures import find_pictures
-from ensemblekit.ensemble.cascade import Cascade
-from ensemblekit.ensemble.model import Ensemble
-from ensemblekit.errors import UsageError
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.preprocessing import Preprocessing
+from ensemblekit.data.pictures import has_picture_ending
+from ensemblekit.data.raw_inputs import opened
+from ensemblekit.model.cascade import Cascade
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.files import check_output
+from ensemblekit.runs.folder import RunFolder
 
 
 def predict_files(
@@ -19,7 +22,7 @@ def predict_files(
 ) -> Iterator[Sequence[str | float]]:
     """A header, and then a row for each input."""
     header_is_due = True
-    for names, raw in _inputs(ensemble.preprocessing.reads, paths):
+    for names, raw in _inputs(ensemble.preprocessing, paths):
         for columns in _batches(ensemble, raw, cascade, uncertainty):
             if header_is_due:
                 yield ["input", *columns]
@@ -34,39 +37,37 @@ def predict_files(
 def _batches(
     ensemble: Ensemble, raw: Any, cascade: Cascade | None, uncertainty: bool
 ) -> Iterator[dict[str, list[Any]]]:
-    names = ensemble.class_names
+    task = ensemble.coding.task
     for batch in (cascade or ensemble).stream(raw):
-        answers = batch if cascade else ensemble.answer(batch)
-        if names:
-            confidence, chosen = answers.max(1)
-            columns = {"prediction": [names[number] for number in chosen.tolist()], "confidence": confidence.tolist()}
-        else:
-            columns = {"prediction": answers.tolist()}
-        more = ensemble.uncertainty_of(batch) if uncertainty or not names else {}
-        yield columns | {name: figures.tolist() for name, figures in more.items()}
+        columns = task.columns((batch if cascade else ensemble.answer(batch)).cpu(), ensemble.decision_shift.cpu())
+        for name, figures in ensemble.uncertainty_of(batch).items() if uncertainty or not task.probabilistic else ():
+            if figures.dim() == 1:
+                columns[name] = figures.tolist()
+            else:
+                columns |= {f"{name}:{of}": own for of, own in zip(task.column_names, figures.T.tolist(), strict=True)}
+        yield columns
 
 
-def _inputs(reads: str, paths: Iterable[Path]) -> Iterator[tuple[Iterator[str], Any]]:
+def _inputs(preprocessing: Preprocessing, paths: Iterable[Path]) -> Iterator[tuple[Iterator[str], Any]]:
     """Raw inputs, each with its rows' names. Image files that follow one another go together."""
-
-    def is_picture(path: Path) -> bool:
-        if not path.exists():
-            raise UsageError(f"there is no file or folder {path}.")
-        return reads == "images" and (path.is_dir() or path.suffix.lower() not in (".npz", ".npy"))
-
-    for pictured, group in itertools.groupby(paths, is_picture):
+    found = ((path, opened(path, preprocessing)) for path in paths)
+    for pictured, group in itertools.groupby(found, lambda pair: isinstance(pair[1], list)):
         if pictured:
-            pictures = [picture for path in group for picture in _pictures(path)]
+            pictures = [picture for _, own in group for picture in own]
             yield map(str, pictures), pictures
         else:
-            yield from ((_row_names(path), path if reads == "table" else ArrayFile(path)) for path in group)
+            yield from ((_row_names(path), raw) for path, raw in group)
 
 
 def _row_names(path: Path) -> Iterator[str]:
     return (f"{path}[{row}]" for row in itertools.count())
 
 
-def _pictures(path: Path) -> list[Path]:
-    if not (found := find_pictures(path) if path.is_dir() else [path]):
-        raise UsageError(f"there are no images in {path}.")
-    return found
+def check_predictions_file(output: Path, run_folder: Path, inputs: Sequence[Path]) -> None:
+    """Raises if it would replace a file of a run, an input, a picture in an input folder, or the run's own data."""
+    folder = RunFolder(run_folder)
+    data = folder.read_recipe().get("data", {}) if folder.recipe.is_file() else {}
+    sources = [folder.path / own for key in ("path", "test") if isinstance(own := data.get(key), str)]
+    check_output(output, [*inputs, *sources])
+    if output.exists() and has_picture_ending(output):
+        raise UsageError(f"{output} is a picture, and would be overwritten.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from ensemblekit.ensemble.model import Ensemble
+from ensemblekit.model.ensemble import Ensemble
 
 
 @attrs.frozen(kw_only=True)

@@ -1,126 +1,139 @@
-"""What `ensemblekit run` does."""
+"""The one way in: `run`, `fit`, `combine` and the estimators each make a recipe, and call `run_recipe`."""
 
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 import torch
 
-from ensemblekit.components.catalog import Catalog
-from ensemblekit.components.discovery import discover
-from ensemblekit.data.dataset import Dataset
-from ensemblekit.engine.devices import choose_device
-from ensemblekit.engine.observer import Observer
-from ensemblekit.engine.state import Checkpoints, Job, State, prefixed
+from ensemblekit.contracts.component import evolve
+from ensemblekit.contracts.data_source import Given
+from ensemblekit.contracts.dataset import Dataset
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.observer import Observer
+from ensemblekit.engine.devices import naming_lack_of_memory, settle_on
+from ensemblekit.engine.held_out import HeldOut
+from ensemblekit.engine.job import Job
+from ensemblekit.engine.state import Checkpoints, State
+from ensemblekit.engine.training import train
 from ensemblekit.engine.world import joined_world
-from ensemblekit.errors import UsageError
-from ensemblekit.files import read_tensors
-from ensemblekit.plan.outline import outline
-from ensemblekit.recipe.loading import Overrides, PathName, RecipeLike, load_recipe
-from ensemblekit.recipe.options import to_table
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.files import prefixed
+from ensemblekit.model.nested import NestedLearner
+from ensemblekit.model.own_modules.learner import OwnModule
+from ensemblekit.recipe.catalog import Catalog
+from ensemblekit.recipe.loading import PathName
+from ensemblekit.recipe.options import components_in, to_table
+from ensemblekit.recipe.outline import outline
 from ensemblekit.recipe.schema import Recipe
 from ensemblekit.runs.checkpoints import FolderCheckpoints, fingerprint, stopping_on_signals
-from ensemblekit.runs.differences import refuse_differences
+from ensemblekit.runs.differences import checked_against
+from ensemblekit.runs.earlier_runs import with_runs_loaded
+from ensemblekit.runs.finishing import finish
 from ensemblekit.runs.folder import RunFolder
-from ensemblekit.runs.job import carry_out, prepare_job
+from ensemblekit.runs.inference import write_report
+from ensemblekit.runs.preparing import prepare_job
+from ensemblekit.runs.reading import read_data
 from ensemblekit.runs.result import Result
-from ensemblekit.runs.using import write_report
 
 
 @attrs.frozen(kw_only=True)
-class Place:
-    """Where a run happens, as opposed to what it computes."""
+class RunOptions:
+    """Where a run happens, as opposed to what it computes.
 
-    out: PathName | None
-    resume: bool
-    device: str | torch.device
-    report: bool = True
-
-
-def run(
-    recipe: RecipeLike,
-    *,
-    data: PathName | None = None,
-    overrides: Overrides = (),
-    out: PathName | None = None,
-    resume: bool = False,
-    device: str | torch.device = "auto",
-    observer: Observer | None = None,
-    catalog: Catalog | None = None,
-) -> Result:
-    """Train, evaluate and write a run folder.
-
-    recipe: a file, a registered recipe's name, or the recipe's tables as a dict.
-    data: a file or folder that replaces the recipe's data.
-    overrides: {"train.epochs": 3}, or ["train.epochs=3"].
-    out: the run folder; by default a new one under ./runs.
-    resume: go on from what `out` holds, be that nothing, a checkpoint or a finished run.
+    needs_folder: without `out`, write a new folder under ./runs. Otherwise nothing is written then.
     """
-    catalog = catalog or discover()
-    checked = load_recipe(recipe, catalog, data=data, overrides=overrides)
-    name = checked.method.name if isinstance(recipe, Mapping) else Path(recipe).stem
-    return run_recipe(checked, name, Place(out=out, resume=resume, device=device), observer or Observer(), catalog)
+
+    out: PathName | None = None
+    resume: bool = False
+    device: str | torch.device = "auto"
+    report: bool = True
+    needs_folder: bool = True
 
 
 def run_recipe(
-    recipe: Recipe, name: str, place: Place, observer: Observer, catalog: Catalog, dataset: Dataset | None = None
+    recipe: Recipe,
+    name: str,
+    options: RunOptions,
+    observer: Observer,
+    catalog: Catalog,
+    data: Dataset | Given | None = None,
 ) -> Result:
-    """`dataset` is the recipe's data, if it has been read already."""
-    if place.resume and place.out is None:
+    """`data` is a program's rows, or the recipe's data if that has been read already."""
+    if options.resume and options.out is None:
         raise UsageError("--resume needs --out, the folder to continue.")
-    with joined_world(choose_device(place.device)) as world:
-        if place.out is not None and world.rank == 0:
-            _check_folder(RunFolder(place.out), recipe, place.resume)
-        dataset = dataset or recipe.data.build(recipe.train)
-        job = prepare_job(recipe, dataset, catalog, observer if world.rank == 0 else Observer(), f"the recipe {name}")
-        job = attrs.evolve(job, world=world)
-        _check_ranks(job)
+    with joined_world(options.device) as world, naming_lack_of_memory():
+        if options.out is not None and world.rank == 0:
+            recipe = checked_against(RunFolder(options.out), recipe, options.resume, catalog)
+        split_copies, _ = world.from_rank(0, recipe.train.split_copies, {})
+        recipe = with_runs_loaded(evolve(recipe, train=evolve(recipe.train, split_copies=split_copies)), catalog)
+        dataset = data if isinstance(data, Dataset) else read_data(recipe, data)
+        job = prepare_job(recipe, dataset, catalog, f"the recipe {name}")
+        job = _placed(evolve(job, observer=observer if world.rank == 0 else Observer(), world=world), options)
+
+        if options.out is None and not options.needs_folder:
+            return _carry_out(job, Checkpoints(), None, catalog)
         if world.rank > 0:
-            checkpoints = Checkpoints()
-            with stopping_on_signals(checkpoints, Path(place.out or "")):
-                return carry_out(job, world.device, checkpoints, catalog)[0]
-        folder = RunFolder.new(name) if place.out is None else RunFolder(place.out)
+            with stopping_on_signals(checkpoints := Checkpoints(), Path(options.out or "")):
+                return _carry_out(job, checkpoints, None, catalog)
+        folder = RunFolder.new(name) if options.out is None else RunFolder(options.out)
         with folder.locked():
-            _check_folder(folder, recipe, place.resume)  # Another process may have got there while the data loaded.
+            checked_against(folder, recipe, options.resume, catalog)  # Another process may have got there meanwhile.
             result = _run_in(folder, recipe, job, catalog)
-            if place.report and not folder.report.exists():
+            if options.report and not folder.report.exists():
                 write_report(folder, result, catalog)
-    return attrs.evolve(result, folder=folder.path)
+    return evolve(result, folder=folder.path)
+
+
+def _placed(job: Job, options: RunOptions) -> Job:
+    """On its device, once the ranks have agreed that it is one job."""
+    world, models = job.world, len(job.plan.models)
+    notes = list(job.notes)
+    if world.size > 1:
+        own = [job.seed, outline(job.plan), to_table(job.plan.train), fingerprint(job)]
+        first, *others = (facts for facts, _ in world.collect(own, {}))
+        if any(facts != first for facts in others):
+            raise UsageError("the ranks were not all given the same recipe and data.")
+    if world.size > models:
+        notes.append(f"There are {world.size} ranks for {models} model(s), so {world.size - models} of them only wait.")
+    may_leave = options.device == "auto" and world.size == 1
+    if note := settle_on(job.ensemble, world.device, may_leave=may_leave, training=True):
+        notes.append(note)
+    return evolve(job, notes=tuple(notes))
 
 
 def _run_in(folder: RunFolder, recipe: Recipe, job: Job, catalog: Catalog) -> Result:
-    checkpoints = FolderCheckpoints(folder, recipe.train.checkpoint_seconds, job.splits)
-    checkpoints.check_data()
+    checkpoints = FolderCheckpoints(folder, job)
+    checkpoints.check_same_run()
     if folder.finished:
         job.observer.note(f"The run in {folder.path} has already finished.")
-        if job.world.size > 1:  # The other ranks are waiting to learn where the run stands.
-            finished = State(stage=len(job.plan.stages))
-            job.world.from_rank(0, attrs.asdict(finished), prefixed("model", read_tensors(folder.model)[0]))
-        return folder.read_result(catalog, recipe.learner)
+        result = folder.read_result(catalog, _own_sources(job.ensemble))
+        # The other ranks are waiting to learn where the run stands.
+        finished = attrs.asdict(State(stage=len(job.plan.stages)))
+        job.world.from_rank(0, finished, prefixed("model", result.ensemble.state_dict()))
+        return result
     folder.write_recipe(to_table(recipe))
     with stopping_on_signals(checkpoints, folder.path):
-        result, outputs = carry_out(job, job.world.device, checkpoints, catalog)
-        folder.write_result(result, outputs, job.splits.train.digest)
+        return _carry_out(job, checkpoints, folder, catalog)
+
+
+def _carry_out(job: Job, checkpoints: Checkpoints, folder: RunFolder | None, catalog: Catalog) -> Result:
+    """The model is written first, so that nothing that goes wrong with its figures can cost it."""
+    job = job.resident()
+    held_out = HeldOut(job)
+    state = train(job, held_out, checkpoints)
+    if folder:
+        folder.write_model(job.ensemble)
+    outputs = finish(job, held_out, state, catalog)
+    result = Result(ensemble=job.ensemble.cpu(), history=state.history)
+    if folder:
+        folder.write_figures(result, outputs, job.splits.train.digest)
     return result
 
 
-def _check_ranks(job: Job) -> None:
-    job.world.share(len(job.plan.members))
-    if job.world.size > 1:
-        own = [job.seed, outline(job.plan), to_table(job.plan.train), fingerprint(job.splits)]
-        first, *others = (facts for facts, _ in job.world.collect(own, {}))
-        if any(facts != first for facts in others):
-            raise UsageError("the ranks were not all given the same recipe and data.")
-
-
-def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
-    """Raises unless the folder is free, or holds this very run and is to be resumed."""
-    if folder.empty:
-        return
-    if not folder.recipe.is_file():
-        raise UsageError(f"{folder.path} holds other files. Choose a new or empty folder.")
-    if not resume:
-        raise UsageError(f"{folder.path} already holds a run. Continue it with --resume, or choose another folder.")
-    # The checkpoint knows the data by its content, so data that has moved is still the same.
-    free = {"train.checkpoint_seconds", "data.path", "data.root"}
-    refuse_differences(folder, "another recipe", folder.read_recipe(), to_table(recipe), free)
+def _own_sources(ensemble: Ensemble) -> list[Any]:
+    """A caller's modules in the order that `load` takes them."""
+    if isinstance(ensemble.learners[0], NestedLearner):
+        return [_own_sources(learner.source) for learner in components_in(ensemble.learners, NestedLearner)]
+    by_place = {own.place: own.source for own in components_in(ensemble.learners, OwnModule)}
+    return [by_place.get(place) for place in range(max(by_place, default=-1) + 1)]

@@ -17,6 +17,7 @@ class SumLogit(Aggregator):
     """The sum of the members' raw outputs, as boosting needs it."""
 
     name = "sum_logit"
+    additive = True
 
     def refuses(self, coding: Coding) -> str | None:
         return _ONE_QUESTION if coding.kind == "binary" else None
@@ -29,13 +30,15 @@ class SumLogit(Aggregator):
 
 @component
 class Greedy(Aggregator):
-    """A weighted mean of probabilities or values. Each round adds the member that most lowers the validation loss.
+    """A weighted mean of probabilities or values. Each round adds the member that does most for the held-out rows.
+
+    That is judged by train.metric, or else by the loss. Under folds, each learner has one weight for all its members.
 
     rounds: how many members are added, with replacement. The best mixture on the way is kept.
     """
 
     name = "greedy"
-    fitted = True
+    fitted = takes_criterion = True
 
     rounds: Count = 50
 
@@ -50,13 +53,13 @@ class Greedy(Aggregator):
 
 @component
 class Stacking(Aggregator):
-    """A linear model over all members' outputs, fitted on the validation rows.
+    """A linear model over all members' outputs, fitted on the held-out rows.
 
     It is held towards the plain mean, as strongly as cross-validation on those rows finds best.
     """
 
     name = "stacking"
-    fitted = True
+    fitted = takes_criterion = True
 
     def build(self, coding: Coding) -> nn.Module:
         from ensemblekit_classic.combiners import Stacker

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ensemblekit import MemberCount, Method, Objective, Phase, Plan, Setup, Stage, UsageError, component
+from ensemblekit_classic.trajectory import check_single_members
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,6 +29,7 @@ class GradientBoosting(Method):
     def plan(self, setup: Setup) -> Plan:
         if setup.matrix is not None:
             raise UsageError("its members add up to one answer, so they cannot take a decomposition's several tasks.")
+        check_single_members(setup)
         members = setup.count_members(self.members, 5)
         # A member's own validation loss says nothing of how well it corrects the others, so the last epoch is kept.
         phases = [Phase(objectives=(BoostedLoss(earlier=member),), members=(member,)) for member in range(members)]

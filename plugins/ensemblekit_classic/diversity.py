@@ -26,8 +26,8 @@ class NegativeCorrelation(Diversity):
 
     def build(self) -> Callable[[Step], Tensor]:
         def loss(step: Step) -> Tensor:
-            answers = step.outputs.softmax(-1) if step.coding.kind == "logits" else step.outputs
-            return -(answers - answers.mean(0)).square().sum(2).mean(1)
+            answers = step.coding.task.expected(step.outputs)
+            return -step.mean((answers - answers.mean(0)).square().sum(2))
 
         return loss
 
@@ -65,13 +65,14 @@ class MutualLearning(Diversity):
     """
 
     name = "mutual_learning"
+    serves = ("logits",)
 
     temperature: Positive = 1.0
 
     def refuses(self, coding: Coding) -> str | None:
-        return None if coding.kind == "logits" else "needs members that give probabilities of all classes"
+        return coding.unserved(self.serves) and "needs members that give probabilities of all classes"
 
     def build(self) -> Callable[[Step], Tensor]:
         from ensemblekit_classic.formulas import divergence_from_others
 
-        return lambda step: self.temperature**2 * divergence_from_others(step.outputs / self.temperature)
+        return lambda step: self.temperature**2 * step.mean(divergence_from_others(step.outputs / self.temperature))

@@ -31,5 +31,4 @@ class McDropout(Method):
 def _draw_masks(ensemble: Ensemble) -> None:
     from ensemblekit_classic.masks import thin_copies
 
-    inputs = ensemble.preprocessing(ensemble.preprocessing.example().to(ensemble.device))
-    thin_copies(list(ensemble.members), inputs)
+    thin_copies(list(ensemble.models), ensemble.model_inputs(ensemble.preprocessing.example()))

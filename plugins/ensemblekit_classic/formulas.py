@@ -16,11 +16,11 @@ def mean_alignment(features: Sequence[Tensor]) -> Tensor:
 
 
 def divergence_from_others(logits: Tensor) -> Tensor:
-    """For each member i, the mean over j != i of KL(p_j || p_i), with p_j held fixed: from (N, B, C) to (N,)."""
+    """For each member i, the mean over j != i of KL(p_j || p_i), with p_j held fixed: from (N, B, C) to (N, B)."""
     logs = logits.log_softmax(-1)
     teachers = logs.detach().exp()
 
     def mean_of_others(values: Tensor) -> Tensor:
         return (values.sum(0) - values) / (len(values) - 1)
 
-    return (mean_of_others(teachers * logs.detach()) - mean_of_others(teachers) * logs).sum(2).mean(1)
+    return (mean_of_others(teachers * logs.detach()) - mean_of_others(teachers) * logs).sum(2)

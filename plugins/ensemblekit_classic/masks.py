@@ -8,10 +8,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ensemblekit import UsageError
+from ensemblekit import Inputs, UsageError, call_module
 
 
-def thin_copies(members: Sequence[nn.Module], inputs: Tensor) -> None:
+def thin_copies(members: Sequence[nn.Module], inputs: Inputs) -> None:
     """Makes every member the first one under masks of its own. `inputs` is any batch (B, ...) that they take."""
     first, *others = members
     if not (draws := _dropouts_before_linear_layers(first, inputs)):
@@ -23,10 +23,10 @@ def thin_copies(members: Sequence[nn.Module], inputs: Tensor) -> None:
             weights = [member.get_parameter(f"{name}.weight") for name in names]
             mask = nn.functional.dropout(torch.ones(weights[0].shape[1]), share)
             for weight in weights:
-                weight.mul_(mask.to(weight.device))
+                weight.mul_(mask.to(weight))
 
 
-def _dropouts_before_linear_layers(member: nn.Module, inputs: Tensor) -> list[tuple[float, list[str]]]:
+def _dropouts_before_linear_layers(member: nn.Module, inputs: Inputs) -> list[tuple[float, list[str]]]:
     """For each call of a dropout layer: its share, and the layers that it feeds whose weights serve only once."""
     dropped: list[tuple[Tensor, float]] = []
     fed: dict[str, Tensor] = {}
@@ -46,7 +46,7 @@ def _dropouts_before_linear_layers(member: nn.Module, inputs: Tensor) -> list[tu
                 hooks.enter_context(layer.register_forward_hook(mark))
             elif isinstance(layer, nn.Linear):
                 hooks.enter_context(layer.register_forward_pre_hook(partial(note, name)))
-        member(inputs)
+        call_module(member, inputs)
     single = [name for name in fed if uses[member.get_parameter(f"{name}.weight")] == 1]
     draws = [(share, [name for name in single if fed[name] is output]) for output, share in dropped]
     return [(share, names) for share, names in draws if names]

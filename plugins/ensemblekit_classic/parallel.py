@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from ensemblekit import (
     EnsembleLoss,
@@ -13,6 +13,7 @@ from ensemblekit import (
     Phase,
     Plan,
     Positive,
+    Range,
     Setup,
     Stage,
     TaskLoss,
@@ -77,6 +78,25 @@ class Bagging(Method):
 
 
 @component
+class KFold(Method):
+    """Each model leaves one fold of the rows out, so every row trains and every row has a held-out answer.
+
+    Epochs, fitted aggregators and the temperature are chosen on those answers. Each learner has a model for each fold.
+    """
+
+    name = "kfold"
+    defaults: ClassVar[Mapping[str, Any]] = {"train": {"validation": 0, "keep": "best"}}
+
+    folds: Annotated[int, Range(at_least=2, at_most=1000)] = 5
+
+    def plan(self, setup: Setup) -> Plan:
+        if setup.matrix is not None:
+            raise UsageError("its members differ by their rows, so they cannot take a decomposition's several tasks.")
+        stage = Stage(name="train", phases=(Phase(objectives=(TaskLoss(),)),))
+        return setup.plan(len(setup.learners), [stage], folds=self.folds)
+
+
+@component
 class Fusion(Method):
     """Members trained as one network, by the loss of their mean output.
 
@@ -125,6 +145,8 @@ class AdversarialLoss(Objective):
         import torch
 
         def loss(step: Step) -> Tensor:
+            if isinstance(step.inputs, dict):
+                raise UsageError("it nudges one input, and these rows have several.")
             if not step.inputs.is_floating_point():
                 raise UsageError("whole-number inputs, such as token ids, cannot be nudged.")
             inputs = step.inputs.expand(len(step.members), *step.inputs.shape[1:]).detach().requires_grad_()

@@ -24,11 +24,18 @@ from ensemblekit import (
 )
 
 
+def check_single_members(setup: Setup) -> None:
+    for learner in setup.learners:
+        if learner.members_per_model > 1 or learner.gradient_free:
+            raise UsageError(f"it trains one member at a time by gradients, which {learner.name}'s models cannot do.")
+
+
 def check_one_network(setup: Setup, least_epochs: int) -> None:
     if setup.matrix is not None:
         raise UsageError("its members are copies of one network, so they cannot take a decomposition's several tasks.")
     if len(setup.learners) > 1:
         raise UsageError("its members are copies of one network, so it takes one learner.")
+    check_single_members(setup)
     if setup.train.epochs < least_epochs:
         raise UsageError(f"with these options it needs train.epochs of at least {least_epochs}.")
 
@@ -40,10 +47,10 @@ def solo_stage(name: str, member: int, epochs: int, schedule: Schedule | None, *
 
 def _relay(legs: Sequence[tuple[int, Schedule | None]], setup: Setup) -> Plan:
     """Member i runs leg i, of so many epochs, from where the member before it ended."""
-    stages = [
-        solo_stage(f"cycle {member + 1}", member, *leg, *[HandOn(member=member)] * (member + 1 < len(legs)))
-        for member, leg in enumerate(legs)
-    ]
+    stages = []
+    for member, (epochs, schedule) in enumerate(legs):
+        hand_on = [HandOn(member=member)] if member + 1 < len(legs) else []
+        stages.append(solo_stage(f"cycle {member + 1}", member, epochs, schedule, *hand_on))
     return setup.plan(len(legs), stages)
 
 

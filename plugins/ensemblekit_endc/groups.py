@@ -18,7 +18,9 @@ def choose_group(chains: Sequence[Chain], needs: Needs) -> MemberGroup | None:
     """The kernel where it serves, else grouped convolutions, else None for the plain loop."""
     first = chains[0]
     alike = all((chain.input_shape, chain.layout) == (first.input_shape, first.layout) for chain in chains)
-    if not alike or needs.taps or needs.named_blocks:
+    # Grouped convolutions run in channels-last, which MPS's backward pass of average pooling mishandles.
+    mishandled = needs.device.type == "mps" and any(layer.kind == "mean_pool" for layer in first.layout)
+    if not alike or needs.taps or needs.named_blocks or mishandled:
         return None
     widths = [layer.out_channels for layer in first.layers if isinstance(layer, nn.Conv2d)]
     narrow = bool(widths) and max(widths) <= _WIDEST_FOR_KERNEL and first.outputs == 1

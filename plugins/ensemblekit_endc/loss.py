@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
@@ -42,7 +43,8 @@ class ChainLoss(Loss):
         import torch
 
         matrix = coding.matrix or ()
-        rest_weights = torch.tensor(self._rest_weights(coding))[:, None]
+        rest_weights = torch.tensor(self._rest_weights(coding), dtype=torch.float32)[:, None]
+        rest_weights_on = functools.cache(rest_weights.to)
         one_vs_all = len(matrix) == coding.task.scores and all(row.count(-1) == len(row) - 1 for row in matrix)
         rectify = self.last_activation == "relu" if self.last_activation else one_vs_all
 
@@ -50,14 +52,14 @@ class ChainLoss(Loss):
             values = outputs.squeeze(2)
             with torch.no_grad():
                 own, rest = signs.clamp_min(0), signs.clamp_max(0)
-                own_rows, rest_rows = own.sum(1, keepdim=True), rest.sum(1, keepdim=True)
-                lambdas = rest_weights.to(signs.device).index_select(0, members)
+                own_rows, rest_rows = own.mean(1, keepdim=True), rest.mean(1, keepdim=True)
+                lambdas = rest_weights_on(signs.device).index_select(0, members)
                 # Without rows on one side Eq. 1 is 0 / 0, and counts as 0. The other side alone would push a rare
                 # class's chain down in most batches, until it died.
                 shares = (own / own_rows + rest / rest_rows * lambdas).nan_to_num_(0.0)
                 # The ReLU moves the goal and not the output, so an own row below zero still gets a gradient.
                 goals = values.clamp_max(0).add_(own, alpha=self.target) if rectify else own * self.target
-            return (torch.nn.functional.mse_loss(values, goals, reduction="none") * shares).sum(1)
+            return torch.nn.functional.mse_loss(values, goals, reduction="none") * shares
 
         return losses
 

@@ -62,6 +62,8 @@ class DifferenceMaps(Figure):
 
 def _difference_maps(run: RunView) -> dict[str, Tensor]:
     """By layer, the root mean squared difference over pairs, (channels, H, W)."""
-    features = run.ensemble.features(run.sample_inputs[:1], run.recipe["method"].get("layers", ()))
+    from ensemblekit import take_rows
+
+    features = run.ensemble.features(take_rows(run.sample_inputs, slice(1)), run.recipe["method"].get("layers", ()))
     planes = {name: stacked for name, stacked in features.items() if stacked.dim() == 5}
     return {name: (2 * stacked[:, 0, :_CHANNELS].var(0)).sqrt() for name, stacked in list(planes.items())[:_LAYERS]}

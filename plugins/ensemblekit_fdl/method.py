@@ -65,7 +65,7 @@ class Fdl(Method):
         stages = [Stage(name="fdl", epochs=setup.train.epochs - pretraining, phases=tuple(phases))]
         if pretraining:
             steady = evolve(task, schedule=Constant())
-            stages.insert(0, Stage(name="pretrain", epochs=pretraining, phases=(steady,), keep="last"))
+            stages.insert(0, Stage(name="pretrain", epochs=pretraining, phases=(steady,), keep="last", diversity=False))
         return setup.plan(members, stages)
 
     def _paper_phases(self, task: Phase, setup: Setup) -> list[Phase]:

@@ -1,11 +1,10 @@
 import pytest
 import torch
 
-from ensemblekit import Aggregator, Coding, Task
-from ensemblekit.ensemble.calibration import fit_temperature
+from ensemblekit import Aggregator, Coding, Multiclass
 from helpers import CATALOG
 
-CODING = Coding(task=Task(classes=(0, 1, 2, 3)), members=3)
+CODING = Coding(task=Multiclass(classes=(0, 1, 2, 3)), members=3)
 OUTPUTS = 3 * torch.randn(3, 50, 4, generator=torch.Generator().manual_seed(0))
 
 
@@ -44,10 +43,10 @@ def test_the_temperature_that_made_the_labels_is_found():
     random = torch.Generator().manual_seed(0)
     scores = 4 * torch.randn(20_000, 5, generator=random)
     targets = torch.multinomial((scores / 2.5).softmax(1), 1, generator=random)[:, 0]
-    assert fit_temperature(scores, targets) == pytest.approx(2.5, rel=0.03)
+    assert CODING.task.fit_temperature(scores, targets, None) == pytest.approx(2.5, rel=0.03)
 
 
 def test_rows_that_are_all_right_do_not_give_certainty():
     targets = torch.arange(100) % 2
     scores = torch.eye(2)[targets]
-    assert 0.99 < (scores / fit_temperature(scores, targets)).softmax(1).max() < 0.999
+    assert 0.99 < (scores / CODING.task.fit_temperature(scores, targets, None)).softmax(1).max() < 0.999

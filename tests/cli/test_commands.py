@@ -14,7 +14,7 @@ from rich.live import Live
 
 import ensemblekit
 from ensemblekit.cli.progress import Bar, Lines
-from ensemblekit.components.kinds import KINDS
+from ensemblekit.contracts.kinds import KINDS
 from helpers import CATALOG, picture_arrays, tables
 
 ARRAYS = picture_arrays()

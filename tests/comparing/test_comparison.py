@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import ensemblekit
-from ensemblekit.comparing.statistics import estimate
+from ensemblekit.runs.compare.statistics import estimate
 from helpers import picture_arrays, tables
 
 

@@ -10,16 +10,18 @@ from torch import nn
 
 import ensemblekit
 from ensemblekit import Aggregator, Decomposition, Diversity, Learner, UsageError, component
-from ensemblekit.components.kinds import KINDS
-from ensemblekit.ensemble.storage import load_ensemble, save_ensemble
+from ensemblekit.builtin.learners.architectures import Mlp
+from ensemblekit.contracts.kinds import KINDS
+from ensemblekit.model.storage import load_ensemble, save_ensemble
 from ensemblekit.testing import check_component
 from helpers import CATALOG, picture_arrays, tables, trained
 
 # These need a download or the user's files, or cost too much here. Each has its own tests.
 ELSEWHERE = {"mnist", "fashion_mnist", "cifar10", "cifar100", "arrays", "image_folder", "table", "in_memory"}
-ELSEWHERE |= {"run", "combine", "resnet18", "resnet50"}
+ELSEWHERE |= {"run", "module", "combine", "resnet18", "resnet50"}
 OPTIONS = {
     "torchvision": {"model": "shufflenet_v2_x0_5"},
+    "rank_one": {"learner": Mlp(hidden=(4,)), "members": 2},
     "timm": {"model": "test_resnet"},
     **{name: {"width": 2} for name in ("vgg16", "resnet8", "resnet20", "resnet32")},
     **{name: {"members": 2} for name in ("snapshot", "fast_geometric", "checkpoint", "gradient_boosting")},

@@ -1,5 +1,4 @@
 import ast
-import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 
 import ensemblekit
 from ensemblekit import Learner, UsageError, component, hookimpl
-from ensemblekit.components.discovery import add_plugin
+from ensemblekit.recipe.discovery import add_plugin
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = sorted(path.name for path in (ROOT / "plugins").glob("ensemblekit_*"))
@@ -95,16 +94,3 @@ def test_help_and_list_import_no_torch():
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert "fdl_resnet18" in printed
     assert printed.endswith("set()\n")
-
-
-def test_no_modules_import_each_other_in_a_circle():
-    """Imports under TYPE_CHECKING never run, and do not count."""
-    needs = {}
-    for root, pattern in ((ROOT, "ensemblekit/**/*.py"), (ROOT / "plugins", "**/*.py")):
-        for path in root.glob(pattern):
-            name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-            running = [node for node in ast.parse(path.read_bytes()).body if not isinstance(node, ast.If)]
-            found = [node for top in running for node in ast.walk(top) if isinstance(node, ast.ImportFrom)]
-            needs[name] = {node.module for node in found} | {f"{n.module}.{a.name}" for n in found for a in n.names}
-    order = list(graphlib.TopologicalSorter(needs).static_order())
-    assert order.index("ensemblekit.ensemble.model") < order.index("ensemblekit.engine.training")

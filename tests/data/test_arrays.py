@@ -7,10 +7,10 @@ import torch
 import torchvision
 
 from ensemblekit import Train, UsageError, dataset_from_arrays
+from ensemblekit.builtin.sources import Arrays, Cifar100, FashionMnistMini, Mnist
+from ensemblekit.contracts.train import Augment
 from ensemblekit.data.augmentation import apply_changes, draw_changes
-from ensemblekit.data.sources import Arrays, Cifar100, FashionMnistMini, Mnist
 from ensemblekit.data.splitting import split
-from ensemblekit.recipe.schema import Augment
 from helpers import picture_arrays, pictures, tables, trained
 
 X, Y = pictures(60)
@@ -18,7 +18,7 @@ X, Y = pictures(60)
 
 def test_the_shipped_sample():
     dataset = FashionMnistMini().build(Train())
-    assert (len(dataset.train), len(dataset.test), dataset.info.input_shape) == (10_000, 2_000, (1, 28, 28))
+    assert (len(dataset.train), len(dataset.test), dataset.preprocessing.input_shape) == (10_000, 2_000, (1, 28, 28))
     assert dataset.train.inputs.dtype == torch.uint8
     assert dataset.task.class_names[9] == "Ankle boot"
 
@@ -52,7 +52,7 @@ def test_no_network_says_what_to_do(tmp_path, monkeypatch):
         ({"x_train": X, "y_train": Y, "x_test": X[:, 1:], "y_test": Y}, "x_test has rows of shape"),
         ({"x_train": np.where(Y[:, None, None] == 2, np.nan, X), "y_train": Y}, "NaN .* first in row 2"),
         ({"x_train": X[:, None], "y_train": Y}, "channels first"),
-        ({"x_train": X, "y_train": np.eye(3)[Y]}, "one label for each row"),
+        ({"x_train": X, "y_train": np.eye(3)[Y][..., None]}, "one label, or one row of them"),
         ({"x_train": X, "y_train": np.arange(60)}, "classes or amounts"),
         ({"x_train": X, "y_train": Y, "class_names": ["a", "b"]}, "class_names has 2 names"),
         ({"x_train": X, "y_train": Y.astype(object)}, "Object arrays"),
@@ -97,7 +97,7 @@ def test_regression_on_features_and_targets_of_any_scale():
 
 def test_the_split_is_stratified_disjoint_and_has_its_own_seed():
     labels = np.repeat([0, 1, 2], [899, 100, 1])
-    dataset = dataset_from_arrays({"x_train": np.zeros((1000, 2)), "y_train": labels})
+    dataset = dataset_from_arrays({"x_train": np.zeros((1000, 2)), "y_train": labels}, "classification")
     splits = split(dataset, Train())
     parts = (splits.train, splits.validation, splits.test)
     assert sorted(torch.cat([part.index for part in parts]).tolist()) == list(range(1000))

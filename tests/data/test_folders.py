@@ -7,10 +7,10 @@ from PIL import Image
 
 import ensemblekit
 from ensemblekit import Train, UsageError
+from ensemblekit.builtin.sources import ImageFolder
+from ensemblekit.contracts.train import Augment
 from ensemblekit.data.augmentation import apply_zooms, draw_zooms
 from ensemblekit.data.pictures import read_picture
-from ensemblekit.data.sources import ImageFolder
-from ensemblekit.recipe.schema import Augment
 from helpers import pictures, same, tables, weights
 
 GREY = np.add.outer(np.arange(16) * 12, np.arange(24) * 2).astype(np.uint8)
@@ -74,7 +74,7 @@ def test_parts_are_taken_as_they_are_with_classes_matched_by_name(tmp_path):
     write_photos(tmp_path / "test", (unicodedata.normalize("NFD", "é"),), 2)
     dataset = ImageFolder(path=tmp_path).build(Train())
     assert (len(dataset.train), len(dataset.validation), dataset.test.targets.tolist()) == (9, 4, [2, 2])
-    assert dataset.info.input_shape == (3, 64, 64)
+    assert dataset.preprocessing.input_shape == (3, 64, 64)
 
 
 @pytest.mark.parametrize("memory_gb", [0, 1])

@@ -9,10 +9,10 @@ import torch
 
 import ensemblekit
 from ensemblekit import Train, UsageError
-from ensemblekit.data.numbers import is_missing, read_number, read_numbers
-from ensemblekit.data.sources import Table
 from ensemblekit.data.splitting import split
-from ensemblekit.data.table_files import Cells
+from ensemblekit_tables.numbers import is_missing, read_number, read_numbers
+from ensemblekit_tables.source import Table
+from ensemblekit_tables.table_files import Cells
 
 HEADER = ["id", "region", "spend", "stamp", "churn"]
 

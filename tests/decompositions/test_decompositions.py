@@ -4,9 +4,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier
 
-from ensemblekit import Aggregator, Coding, Task, UsageError, evolve
-from ensemblekit.aggregators.components import MajorityVote
-from ensemblekit.decompositions.components import OneVsAll, OneVsOne, OutputCodes
+from ensemblekit import Aggregator, Coding, Multiclass, UsageError, evolve
+from ensemblekit.builtin.aggregators import MajorityVote
+from ensemblekit.builtin.decompositions import OneVsAll, OneVsOne, OutputCodes
 from helpers import CATALOG, picture_arrays, tables, trained
 
 DECOMPOSITIONS = [OneVsAll(), OneVsOne(), OutputCodes()]
@@ -14,7 +14,7 @@ DECOMPOSITIONS = [OneVsAll(), OneVsOne(), OutputCodes()]
 
 def coding_of(decomposition, classes, boundary=0.0):
     matrix = decomposition.build(classes)
-    return Coding(task=Task(classes=tuple(range(classes))), members=len(matrix), matrix=matrix, boundary=boundary)
+    return Coding(task=Multiclass(classes=tuple(range(classes))), members=len(matrix), matrix=matrix, boundary=boundary)
 
 
 def aggregators(coding):

@@ -5,10 +5,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from ensemblekit import RunError, UsageError
-from ensemblekit.engine.batches import Batches, batch_sizes
-from ensemblekit.engine.state import Checkpoints
-from ensemblekit.engine.training import train
-from helpers import CPU, custom, make_job, picture_arrays, same, tables, trained, weights
+from ensemblekit.engine.batches import batch_sizes
+from helpers import batches_of_stage, custom, make_job, picture_arrays, same, tables, train_job, trained, weights
 
 WITH_NORM = {"name": "one_conv", "filters": 2}
 DECAYING = {"optimizer": {"name": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 0.1}}
@@ -18,19 +16,19 @@ def changed_parts(recipe):
     job = make_job(recipe)
     parts = {**dict(enumerate(job.ensemble.members)), "aggregator": job.ensemble.aggregator}
     before = {name: weights(part) for name, part in parts.items()}
-    train(job, CPU, Checkpoints())
+    train_job(job)
     return {name for name, part in parts.items() if not same(before[name], weights(part))}
 
 
 def test_the_engine_takes_the_steps_of_a_plain_loop():
     job = make_job(tables(learner=WITH_NORM, train=DECAYING | {"schedule": "constant", "clip": 0.5}))
     models = copy.deepcopy(job.ensemble.members).train()
-    train(job, CPU, Checkpoints())
+    train_job(job)
 
-    batches = Batches(job, job.plan.stages[0], 0)
+    batches = batches_of_stage(job, 0)
     for model, member in zip(models, job.ensemble.members, strict=True):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9, weight_decay=0.1)
-        for inputs, targets in [*batches.epoch(0), *batches.epoch(1)]:
+        for inputs, targets, *_ in [*batches.epoch(0), *batches.epoch(1)]:
             optimizer.zero_grad()
             cross_entropy(model(inputs[0]), targets[0]).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
@@ -49,7 +47,7 @@ def test_the_head_changes_itself_and_no_member(reuse):
     alone, _ = trained(tables(custom(members), WITH_NORM, DECAYING))
     headed = make_job(tables(custom(members, head), WITH_NORM, DECAYING))
     before = weights(headed.ensemble.aggregator)
-    train(headed, CPU, Checkpoints())
+    train_job(headed)
     assert same(weights(alone.ensemble.members), weights(headed.ensemble.members))
     assert not same(before, weights(headed.ensemble.aggregator))
 
@@ -70,7 +68,7 @@ def test_rates_by_name_and_eval_mode_freeze_a_backbone():
     phase = {"objectives": ["task"], "mode": "eval", "rates": {"classifier.*": 1, "*": 0}}
     job = make_job(tables(custom(phase), WITH_NORM, DECAYING))
     before = weights(job.ensemble.members[0])
-    train(job, CPU, Checkpoints())
+    train_job(job)
     after = weights(job.ensemble.members[0])
     moved = {name for name in before if not torch.equal(before[name], after[name])}
     assert moved == {"classifier.weight", "classifier.bias"}
@@ -81,7 +79,7 @@ def test_unit_gradients_move_each_member_by_the_rate():
     job = make_job(tables(custom({"objectives": ["task"], "unit_gradient": True}), train=one_step))
     flat = lambda: torch.stack([torch.nn.utils.parameters_to_vector(m.parameters()) for m in job.ensemble.members])  # noqa: E731
     before = flat()
-    train(job, CPU, Checkpoints())
+    train_job(job)
     assert (flat() - before).norm(dim=1).tolist() == pytest.approx([0.25, 0.25], rel=1e-4)
 
 
@@ -117,7 +115,7 @@ def test_no_batch_has_one_row(rows, sizes):
 
 def test_one_vs_one_members_see_only_their_own_classes():
     job = make_job(tables(decomposition="one_vs_one"))
-    targets = torch.cat([batch.targets for batch in Batches(job, job.plan.stages[0], 0).epoch(0)], 1)
+    targets = torch.cat([batch.targets for batch in batches_of_stage(job, 0).epoch(0)], 1)
     assert [row.unique().tolist() for row in targets] == [[0, 1], [0, 2], [1, 2]]
 
 

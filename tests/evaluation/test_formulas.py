@@ -1,38 +1,90 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 from sklearn import metrics
 
-from ensemblekit import Coding, Task
-from ensemblekit.evaluation import formulas
-from ensemblekit.evaluation.remarks import remarks
+from ensemblekit import disagreement
+from ensemblekit.builtin.metrics import classification, multilabel, regression, variance
+from ensemblekit.contracts.formulas import wilson_interval
+from ensemblekit.runs.evaluation.measuring import measure
+from ensemblekit.runs.evaluation.remarks import remarks
+from helpers import CATALOG, make_job, picture_arrays, tables
+
+WEIGHTS = [None, np.random.default_rng(0).uniform(0, 3, 200)]
 
 
+def assert_formulas(module, wanted, *arrays):
+    for name, value in wanted.items():
+        found = getattr(module, name)(*(torch.tensor(array) for array in arrays if array is not None))
+        np.testing.assert_allclose(found, value, err_msg=name)
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
 @pytest.mark.parametrize("seed", range(3))
-def test_classification_against_scikit_learn(seed):
+def test_classification_against_scikit_learn(seed, weights):
     random = np.random.default_rng(seed)
     counts = random.integers(1, 6, size=(200, 4))  # Small counts, so that there are ties.
     probabilities, targets = counts / counts.sum(1, keepdims=True), random.choice(4, 200, p=[0.5, 0.3, 0.1, 0.1])
-    predicted = probabilities.argmax(1)
+    predicted, each = probabilities.argmax(1), {"sample_weight": weights}
     wanted = {
-        "accuracy": metrics.accuracy_score(targets, predicted),
-        "per_class_accuracy": metrics.recall_score(targets, predicted, average=None),
-        "balanced_accuracy": metrics.balanced_accuracy_score(targets, predicted),
-        "macro_f1": metrics.f1_score(targets, predicted, average="macro"),
-        "auc": metrics.roc_auc_score(targets, probabilities, multi_class="ovr"),
-        "nll": metrics.log_loss(targets, probabilities),
-        "brier": metrics.brier_score_loss(targets, probabilities),
+        "accuracy": metrics.accuracy_score(targets, predicted, **each),
+        "per_class_accuracy": metrics.recall_score(targets, predicted, average=None, **each),
+        "balanced_accuracy": metrics.balanced_accuracy_score(targets, predicted, **each),
+        "macro_f1": metrics.f1_score(targets, predicted, average="macro", **each),
+        "auc": metrics.roc_auc_score(targets, probabilities, multi_class="ovr", **each),
+        "nll": metrics.log_loss(targets, probabilities, **each),
+        "brier": metrics.brier_score_loss(targets, probabilities, **each),
     }
-    for name, value in wanted.items():
-        np.testing.assert_allclose(getattr(formulas, name)(torch.tensor(probabilities), torch.tensor(targets)), value)
+    assert_formulas(classification, wanted, probabilities, targets, weights)
 
 
-def test_regression_against_scikit_learn():
-    values, targets = torch.randn(2, 50, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    assert formulas.rmse(values, targets) == pytest.approx(metrics.root_mean_squared_error(targets, values))
-    assert formulas.mae(values, targets) == pytest.approx(metrics.mean_absolute_error(targets, values))
-    assert formulas.r2(values, targets) == pytest.approx(metrics.r2_score(targets, values))
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_several_labels_against_scikit_learn(weights):
+    random = np.random.default_rng(0)
+    probabilities = random.integers(1, 10, size=(200, 3)) / 10
+    targets = (random.random((200, 3)) < probabilities).astype(float)
+    chosen, each = probabilities > 0.5, {"sample_weight": weights}
+    wanted = {
+        "per_label_f1": metrics.f1_score(targets, chosen, average=None, **each),
+        "macro_f1": metrics.f1_score(targets, chosen, average="macro", **each),
+        "micro_f1": metrics.f1_score(targets, chosen, average="micro", **each),
+        "label_accuracy": 1 - metrics.hamming_loss(targets, chosen, **each),
+        "exact_match": metrics.accuracy_score(targets, chosen, **each),
+        "auc": metrics.roc_auc_score(targets, probabilities, **each),
+        "average_precision": metrics.average_precision_score(targets, probabilities, **each),
+        "nll": np.mean([metrics.log_loss(targets[:, k], probabilities[:, k], **each) for k in range(3)]),
+    }
+    assert_formulas(multilabel, wanted, probabilities, targets, weights)
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("shape", [(200,), (200, 3)])
+def test_regression_against_scikit_learn(shape, weights):
+    values, targets = np.random.default_rng(0).normal(size=(2, *shape))
+    each = {"sample_weight": weights}
+    wanted = {
+        "rmse": metrics.mean_squared_error(targets, values, **each) ** 0.5,
+        "per_value_rmse": metrics.root_mean_squared_error(targets, values, multioutput="raw_values", **each),
+        "mae": metrics.mean_absolute_error(targets, values, **each),
+        "r2": metrics.r2_score(targets, values, **each),
+    }
+    assert_formulas(regression, wanted, values, targets, weights)
+
+
+def test_predicted_distributions_against_their_definitions():
+    random = np.random.default_rng(0)
+    means, targets, deviations = *random.normal(size=(2, 20)), random.uniform(0.5, 2, 20)
+    low, high = norm.interval(0.9, means, deviations)
+    wanted = {
+        "nll": -norm.logpdf(targets, means, deviations).mean(),
+        "coverage": np.mean((low < targets) & (targets < high)),
+    }
+    normals = np.stack([means, deviations], 1)
+    assert_formulas(variance, wanted, normals, targets)
+    grid = np.linspace(-20, 20, 40_001)[:, None]
+    integral = np.trapezoid((norm.cdf(grid, means, deviations) - (grid > targets)) ** 2, grid, axis=0)
+    assert variance.crps(torch.tensor(normals), torch.tensor(targets)) == pytest.approx(integral.mean(), abs=1e-3)
 
 
 def test_calibration_error_against_scikit_learns_curve():
@@ -44,23 +96,27 @@ def test_calibration_error_against_scikit_learns_curve():
     confidence, predicted = probabilities.max(1)
     right, sure = calibration_curve(predicted == targets, confidence, n_bins=15)
     rows = np.histogram(confidence, 15, (0, 1))[0]
-    assert formulas.ece(probabilities, targets) == pytest.approx(np.average(abs(right - sure), weights=rows[rows > 0]))
+    wanted = np.average(abs(right - sure), weights=rows[rows > 0])
+    assert classification.ece(probabilities, targets) == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(("right", "rows"), [(0, 10), (62, 75), (75, 75)])
 def test_the_interval_against_scipy(right, rows):
     wanted = binomtest(right, rows).proportion_ci(method="wilson")
-    assert formulas.wilson_interval(right / rows, rows) == pytest.approx(list(wanted), abs=1e-6)
+    assert wilson_interval(right / rows, rows) == pytest.approx(list(wanted), abs=1e-6)
 
 
-def test_disagreement():
-    assert formulas.disagreement(torch.tensor([[0, 1, 2, 3], [0, 1, 2, 0]])).tolist() == [[0, 0.25], [0.25, 0]]
+def test_disagreement(finished_run):
+    assert disagreement(torch.tensor([[0, 1, 2, 3], [0, 1, 2, 0]])).tolist() == [[0, 0.25], [0.25, 0]]
+    outputs, targets = torch.randn(2, 50, 3, generator=torch.Generator().manual_seed(0)), torch.arange(50) % 3
+    figures = measure(finished_run.ensemble, outputs.split(7, 1), targets, CATALOG).figures
+    assert figures["disagreement"] == pytest.approx(disagreement(outputs.argmax(2))[0, 1].item())
 
 
 def test_a_member_at_chance_and_an_ensemble_that_does_not_help_are_named():
-    members = [{"accuracy": a, "accuracy_interval": formulas.wilson_interval(a, 100)} for a in (0.9, 0.52)]
-    coding, targets = Coding(task=Task(classes=(0, 1)), members=2), torch.arange(100) % 2
-    chance, no_gain = remarks({"accuracy": 0.88, "members": members}, coding, targets)
+    members = [{"accuracy": a, "accuracy_interval": wilson_interval(a, 100)} for a in (0.9, 0.52)]
+    ensemble, targets = make_job(tables(), picture_arrays(classes=2)).ensemble, torch.arange(100) % 2
+    chance, no_gain = remarks({"accuracy": 0.88, "members": members}, ensemble, targets)
     assert chance.startswith("Member 1 is not shown to be better than chance")
     assert "no better than its best member, member 0" in no_gain
-    assert remarks({"accuracy": 0.91, "members": members[:1] * 2}, coding, targets) == []
+    assert remarks({"accuracy": 0.91, "members": members[:1] * 2}, ensemble, targets) == []

@@ -3,16 +3,16 @@ import torch
 from torch import nn
 
 from ensemblekit import Learner, UsageError, component
-from ensemblekit.evaluation.figures import count_parameters
-from ensemblekit.members.building import build_member
+from ensemblekit.model.builder import build_model
+from ensemblekit.runs.evaluation.measuring import count_parameters
 from helpers import CATALOG, picture_arrays, tables, trained
 
-CORE = [name for name, plugin, _ in CATALOG.of(Learner).claims() if plugin == "core" and name != "run"]
+CORE = [name for name, plugin, _ in CATALOG.of(Learner).claims() if plugin == "core" and name not in ("run", "module")]
 OPTIONS = {"torchvision": {"model": "shufflenet_v2_x0_5"}, "vgg16": {"width": 4}, "timm": {"model": "test_resnet"}}
 
 
 def member(name, shape, outputs=10, **options):
-    return build_member(CATALOG.of(Learner)[name](**options), torch.zeros(2, *shape), outputs, seed=0)
+    return build_model(CATALOG.of(Learner)[name](**options), torch.zeros(2, *shape), outputs, seed=0)
 
 
 @pytest.mark.parametrize(("shape", "outputs"), [((1, 28, 28), 10), ((4, 9, 13), 1)])

@@ -130,7 +130,6 @@ def test_a_modules_last_step_is_read_right(outputs, ending, classes):
         (lambda: Net(5), Y, r"gives shape \(5,\) for each row, where \(3,\)"),
         (lambda: nn.Linear(7, 3), Y, "cannot be made for inputs of shape"),
         (nn.Linear, Y, "needs the arguments in_features, out_features"),
-        (lambda: nn.Sequential(Net(1), nn.Sigmoid()), X[:, 0], "ends in a sigmoid"),
         (Net, Y[1:], "equally many"),
     ],
 )

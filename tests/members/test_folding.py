@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from ensemblekit.learners.resnet import ResNet
-from ensemblekit.members.folding import folded
+from ensemblekit.builtin.learners.resnet import ResNet
+from ensemblekit.model.backends.folding import folded
 from helpers import same, weights
 
 SHAPE = (3, 8, 8)

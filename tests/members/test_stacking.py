@@ -7,15 +7,13 @@ from torch import nn
 from torch.nn import functional
 
 from ensemblekit import Learner, Needs, Observer
-from ensemblekit.engine.state import Checkpoints
-from ensemblekit.engine.training import train
-from ensemblekit.members.building import build_member
-from ensemblekit.members.choice import choose_group
-from ensemblekit.members.loop import LoopGroup
-from ensemblekit.members.stacking.group import StackedGroup
-from ensemblekit.members.stacking.products import WideLinear
-from ensemblekit.members.taps import Taps
-from helpers import CATALOG, CPU, make_job, tables, trained
+from ensemblekit.contracts.taps import Taps
+from ensemblekit.model.backends.choice import choose_group
+from ensemblekit.model.backends.loop import LoopGroup
+from ensemblekit.model.backends.stacking.group import StackedGroup
+from ensemblekit.model.backends.stacking.products import WideLinear
+from ensemblekit.model.builder import build_model
+from helpers import CATALOG, CPU, make_job, tables, train_job, trained
 
 SHAPE = (3, 12, 12)
 OPTIONS = {
@@ -25,7 +23,11 @@ OPTIONS = {
     **{name: {"width": 2} for name in ("vgg16", "resnet8", "resnet20", "resnet32")},
 }
 # torchvision's ResNets are stacked only on a GPU, and resnet18 stands for them. The chain has groups of its own.
-LEARNERS = [name for name in CATALOG.of(Learner) if name not in ("run", "resnet50", "torchvision", "chain", "timm")]
+LEARNERS = [
+    name
+    for name in CATALOG.of(Learner)
+    if name not in ("run", "module", "rank_one", "resnet50", "torchvision", "chain", "timm")
+]
 
 
 class Tutorial(nn.Module):
@@ -46,7 +48,7 @@ def members_of(name, count):
     if name == "tutorial":
         return [Tutorial() for _ in range(count)]
     learner = CATALOG.of(Learner)[name](**OPTIONS.get(name, {}))
-    return [build_member(learner, torch.zeros(2, *SHAPE), 5, seed) for seed in range(count)]
+    return [build_model(learner, torch.zeros(2, *SHAPE), 5, seed) for seed in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_a_run_is_the_same_stacked_or_not(method, learner):
     for stack in (True, False):
         settings = {"stack": stack, "clip": 0.5, "optimizer": {"name": "sgd", "momentum": 0.9}}
         job = make_job(tables(method, learner, settings), observer=observer)
-        train(job, CPU, Checkpoints())
+        train_job(job)
         states.append(job.ensemble.state_dict())
     assert (groups[0], groups[-1]) == ("stacked members on cpu", "plain loop on cpu")
     torch.testing.assert_close(*states, atol=1e-3, rtol=1e-3)
@@ -129,7 +131,7 @@ def test_a_run_is_the_same_stacked_or_not(method, learner):
 
 @pytest.mark.parametrize(("name", "in_parts"), [("lenet", True), ("one_conv", False), ("mlp", False)])
 def test_a_batch_runs_in_parts_only_where_that_changes_nothing(name, in_parts, monkeypatch):
-    monkeypatch.setattr("ensemblekit.members.stacking.group._NUMBERS_IN_CACHE", 100_000)
+    monkeypatch.setattr("ensemblekit.model.backends.stacking.group._NUMBERS_IN_CACHE", 100_000)
     members, inputs = members_of(name, 2), torch.randn(1, 100, *SHAPE, generator=torch.Generator().manual_seed(0))
     stacked = StackedGroup(copy.deepcopy(members), Needs(device=CPU, input_shape=SHAPE, training=True))
     outputs = []

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from ensemblekit.members.loop import LoopGroup
-from ensemblekit.members.taps import Taps
+from ensemblekit.contracts.taps import Taps
+from ensemblekit.model.backends.loop import LoopGroup
 
 
 class InPlace(nn.Module):

@@ -13,7 +13,8 @@ import tomli_w
 import torch
 
 import ensemblekit
-from helpers import CATALOG, custom, tables
+import situations
+from helpers import EXAMPLE_PLUGIN, custom, tables
 
 SGD = {"optimizer": {"name": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 0.01}, "validation": 0.5}
 CONV, DROPOUT = {"name": "one_conv", "filters": 2}, {"name": "mlp", "hidden": [8], "dropout": 0.2}
@@ -29,15 +30,18 @@ RECIPES = {
     "boosting": tables({"name": "gradient_boosting", "members": 4}, CONV, SGD | {"epochs": 1}),
 }
 PROGRAM = """
-import json, sys, torch, ensemblekit
+import json, sys, torch, ensemblekit, situations
 from ensemblekit.runs import running
 running.write_report = lambda *_: None
 torch.distributed.init_process_group("gloo")
+options = {"device": "cpu", "catalog": situations.CATALOG}
 for name, recipe in json.loads(sys.argv[1]).items():
     for _ in range(2):
-        ensemblekit.run(recipe, data=sys.argv[2], out=name, resume=True, device="cpu")
+        ensemblekit.run(recipe, out=name, resume=True, **options)
+fitted = ensemblekit.fit("mlp", situations.X, situations.Y, method="kfold", epochs=2, **options)
+print("loss", fitted.metrics["validation"]["nll"])
 try:
-    ensemblekit.run(recipe, data=sys.argv[2], overrides={"method.members": 1}, out="few", device="cpu")
+    ensemblekit.fit("mlp", situations.X, situations.Y, method="fdl", **options)
 except ensemblekit.UsageError as error:
     print(error)
 """
@@ -48,6 +52,7 @@ def launch(ranks, *arguments, cwd):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": str(ranks)}
+    place["PYTHONPATH"] = str(EXAMPLE_PLUGIN.parent)
     place |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
     return [
         subprocess.Popen(
@@ -71,7 +76,12 @@ def finish(processes):
 
 
 def assert_same_run(folder, alone):
-    torch.testing.assert_close(ensemblekit.load(folder).state_dict(), alone.ensemble.state_dict(), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(
+        ensemblekit.load(folder, catalog=situations.CATALOG).state_dict(),
+        alone.ensemble.state_dict(),
+        atol=1e-3,
+        rtol=1e-3,
+    )
     history = [json.loads(line) for line in (folder / "history.jsonl").read_text().splitlines()]
     torch.testing.assert_close(
         [r["losses"] for r in history], [r["losses"] for r in alone.history], atol=1e-3, rtol=1e-3
@@ -79,10 +89,14 @@ def assert_same_run(folder, alone):
 
 
 def test_four_ranks_take_the_steps_of_one_process(tiny_npz, tmp_path):
-    for printed, status in finish(launch(4, "-c", PROGRAM, json.dumps(RECIPES), tiny_npz, cwd=tmp_path)):
-        assert (status, "4 ranks for 1 members" in printed) == (0, True), printed
-    for name, recipe in RECIPES.items():
-        alone = ensemblekit.run(recipe, data=tiny_npz, out=tmp_path / f"{name}-alone", device="cpu", catalog=CATALOG)
+    recipes = {name: recipe | {"data": {"name": "arrays", "path": str(tiny_npz)}} for name, recipe in RECIPES.items()}
+    recipes |= {name: situations.saved(name, tmp_path) for name in situations.SITUATIONS}
+    fitted = ensemblekit.fit("mlp", situations.X, situations.Y, method="kfold", epochs=2, device="cpu")
+    for printed, status in finish(launch(4, "-c", PROGRAM, json.dumps(recipes), cwd=tmp_path)):
+        assert (status, "4 ranks for 2 members" in printed) == (0, True), printed
+        assert float(printed.split()[1]) == pytest.approx(fitted.metrics["validation"]["nll"], abs=1e-3)
+    for name, recipe in recipes.items():
+        alone = ensemblekit.run(recipe, out=tmp_path / f"{name}-alone", device="cpu", catalog=situations.CATALOG)
         assert_same_run(tmp_path / name, alone)
 
 

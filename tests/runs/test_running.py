@@ -9,7 +9,7 @@ import torch
 
 import ensemblekit
 from ensemblekit import UsageError
-from ensemblekit.files import read_tensors, write_tensors
+from ensemblekit.model.files import read_tensors, write_tensors
 from helpers import picture_arrays, same, tables, weights
 
 ARRAYS = picture_arrays()
@@ -23,7 +23,7 @@ def test_the_model_returned_saved_and_reported_is_one(finished_run, tmp_path):
 
     metrics = json.loads((finished_run.folder / "metrics.json").read_text())
     assert metrics == finished_run.metrics
-    assert (metrics["format_version"], metrics["parameters"]) == (1, 2 * (64 * 8 + 8 + 8 * 3 + 3) + 6 * 3 + 3)
+    assert (metrics["format_version"], metrics["parameters"]) == (2, 2 * (64 * 8 + 8 + 8 * 3 + 3) + 6 * 3 + 3)
     probabilities = loaded.predict_proba(ARRAYS["x_test"])
     assert metrics["test"]["accuracy"] == (loaded.predict(ARRAYS["x_test"]) == ARRAYS["y_test"]).mean()
     assert metrics["test"]["nll"] == pytest.approx(-np.log(probabilities[np.arange(90), ARRAYS["y_test"]]).mean())
@@ -106,7 +106,7 @@ def test_evaluate_matches_classes_by_name(finished_run, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda description: description.update(format_version=2), "format version 2"),
+        (lambda description: description.update(format_version=3), "format version 3"),
         (lambda description: description["aggregator"].update(name="theirs"), "no aggregator called 'theirs'"),
         (lambda description: description["learners"][0].update(hidden=[9]), "does not hold the model"),
         (lambda description: description.pop("task"), "does not hold the model"),

@@ -1,16 +1,14 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
 from ensemblekit import Controller, UsageError, component, evolve
-from ensemblekit.engine.batches import Batches
-from ensemblekit.engine.state import Checkpoints
-from ensemblekit.engine.training import train
 from ensemblekit.recipe.loading import load_recipe
 from ensemblekit.recipe.options import to_table
-from helpers import CATALOG, CPU, make_job, picture_arrays, same, tables, trained, weights
+from helpers import CATALOG, batches_of_stage, make_job, picture_arrays, same, tables, train_job, trained, weights
 
 METHODS = [name for name, plugin, _ in CATALOG.registries["method"].claims() if plugin == "classic"]
 ONE_STEP = {"epochs": 1, "batch_size": 1000, "optimizer": {"name": "sgd", "lr": 1.0}}
@@ -25,17 +23,17 @@ def test_each_method_has_a_recipe_that_learns(name):
     }
     job, _ = trained(to_table(load_recipe(name, CATALOG, overrides=small)))
     assert (job.ensemble.predict(ARRAYS["x_test"]) == ARRAYS["y_test"]).mean() > 0.9
-    members = [weights(member) for member in job.ensemble.members]
-    assert not any(same(first, second) for n, first in enumerate(members) for second in members[:n])
+    members = job.ensemble.predict_members(ARRAYS["x_test"])
+    assert not any(np.array_equal(first, second) for n, first in enumerate(members) for second in members[:n])
 
 
 def assert_one_step_descends(method, loss_of, stage=0):
     """`loss_of` gets the members as they were before that stage, and its batch."""
     job = make_job(tables(method, train=ONE_STEP))
     before = copy.deepcopy(job.ensemble.members)
-    train(job, CPU, Checkpoints())
+    train_job(job)
     before[0] = job.ensemble.members[0] if stage else before[0]
-    (inputs,), (targets,) = next(Batches(job, job.plan.stages[stage], stage).epoch(0))
+    (inputs,), (targets,), *_ = next(batches_of_stage(job, stage).epoch(0))
     gradients = torch.autograd.grad(loss_of(before, inputs, targets), list(before[1].parameters()))
     wanted = [weight - gradient for weight, gradient in zip(before[1].parameters(), gradients, strict=True)]
     torch.testing.assert_close(list(job.ensemble.members[1].parameters()), wanted)
@@ -62,7 +60,7 @@ def test_adversarial_training_nudges_against_each_member_itself():
 
 def test_each_bag_is_a_lasting_sample_of_its_own():
     job = make_job(tables("bagging", train={"validation": 0}), picture_arrays(1000))
-    batches = Batches(job, job.plan.stages[0], 0)
+    batches = batches_of_stage(job, 0)
 
     def bags(epoch):
         rows = torch.cat([batch.inputs for batch in batches.epoch(epoch)], 1).flatten(2)
@@ -75,7 +73,7 @@ def test_each_bag_is_a_lasting_sample_of_its_own():
 
 def test_with_its_own_order_each_member_still_sees_every_row_once():
     job = make_job(tables({"name": "deep", "members": 2, "own_order": True}, train={"validation": 0}))
-    first, second = torch.cat([batch.inputs for batch in Batches(job, job.plan.stages[0], 0).epoch(0)], 1).flatten(2)
+    first, second = torch.cat([batch.inputs for batch in batches_of_stage(job, 0).epoch(0)], 1).flatten(2)
     assert not torch.equal(first, second)
     assert len(first) == len(first.unique(dim=0)) == len(torch.cat([first, second]).unique(dim=0)) == 240
 
@@ -95,7 +93,7 @@ def trajectory(recipe):
     job = make_job(recipe)
     first, *rest = job.plan.stages
     job = evolve(job, plan=evolve(job.plan, stages=(evolve(first, controllers=(Watch(), *first.controllers)), *rest)))
-    return job, train(job, CPU, Checkpoints()), seen
+    return job, train_job(job), seen
 
 
 @pytest.mark.parametrize(("method", "epochs"), [("snapshot", [3, 2, 2]), ("fast_geometric", [5, 1, 1])])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ensemblekit import Coding, Task, UsageError
+from ensemblekit import Coding, Multiclass, UsageError
 from ensemblekit_endc import ChainLoss
 
 ONE_VS_ALL = ((1, -1, -1), (-1, 1, -1), (-1, -1, 1))
@@ -9,7 +9,7 @@ ONE_VS_ONE = ((1, -1, 0), (1, 0, -1), (0, 1, -1))
 
 
 def build(matrix, **options):
-    return ChainLoss(**options).build(Coding(task=Task(classes=range(3)), members=3, matrix=matrix))
+    return ChainLoss(**options).build(Coding(task=Multiclass(classes=range(3)), members=3, matrix=matrix))
 
 
 def equation_1(values, signs, a, rest_weight):
@@ -39,7 +39,7 @@ def test_the_loss_is_equation_1_with_a_gradient_through_the_last_relu(matrix, op
         [equation_1(activated[i, :, 0], signs[i], a, rest_weights[m]) for i, m in enumerate(members)]
     )
 
-    losses = build(matrix, **options)(outputs, signs, members)
+    losses = build(matrix, **options)(outputs, signs, members).mean(1)
     torch.testing.assert_close(losses, expected)
     gradient = torch.autograd.grad(losses.sum(), outputs)
     torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), activated))
@@ -48,7 +48,7 @@ def test_the_loss_is_equation_1_with_a_gradient_through_the_last_relu(matrix, op
 def test_a_member_learns_nothing_from_a_batch_that_lacks_one_of_its_sides():
     signs = torch.tensor([[1.0, 1.0], [-1.0, 0.0], [1.0, -1.0]])
     outputs = torch.full((3, 2, 1), 2.0, requires_grad=True)
-    losses = build(ONE_VS_ALL, rest_weight=5.0)(outputs, signs, torch.arange(3))
+    losses = build(ONE_VS_ALL, rest_weight=5.0)(outputs, signs, torch.arange(3)).mean(1)
     losses.sum().backward()
     assert losses.tolist() == [0, 0, 18**2 + 5 * 2**2]
     assert outputs.grad[..., 0].tolist() == [[0, 0], [0, 0], [-36, 20]]

@@ -7,12 +7,10 @@ from torch.nn import functional
 
 import ensemblekit
 from ensemblekit import UsageError
-from ensemblekit.engine.state import Checkpoints
-from ensemblekit.engine.training import train
 from ensemblekit.recipe.loading import load_recipe
 from ensemblekit_endc import ChainLearner
 from ensemblekit_endc.figures import roc_curve
-from helpers import CPU, make_job
+from helpers import make_job, train_job
 
 DIGITS = load_digits()
 IMAGES, LABELS = (DIGITS.images * 15).astype(np.uint8), DIGITS.target
@@ -87,7 +85,7 @@ def make_digits_job(method, **options):
 def test_a_dead_chain_is_restarted_and_then_learns(restart):
     job = make_digits_job({"restart": restart, "leak": 0.0}, epochs=10)
     job.ensemble.members[3].layers[0].bias.data.fill_(-1000)
-    history = train(job, CPU, Checkpoints()).history
+    history = train_job(job).history
     auc = metrics.roc_auc_score(LABELS == 3, job.ensemble.predict_members(IMAGES)[3, :, 0])
     assert ({"action": "Restart", "member": 3} in history[0].get("actions", [])) == restart
     assert auc > 0.9 if restart else auc == 0.5
@@ -95,7 +93,7 @@ def test_a_dead_chain_is_restarted_and_then_learns(restart):
 
 def test_each_chain_ends_with_its_own_best_epoch_and_stops_by_its_own_patience():
     job = make_digits_job({"patience": 1}, epochs=30, schedule="constant")
-    history = train(job, CPU, Checkpoints()).history
+    history = train_job(job).history
     stops = {a["member"]: r["epoch"] for r in history for a in r.get("actions", []) if a["action"] == "Stop"}
     assert len(stops) == 10
     assert len(set(stops.values())) > 1
@@ -103,7 +101,9 @@ def test_each_chain_ends_with_its_own_best_epoch_and_stops_by_its_own_patience()
 
     rows, members = job.splits.validation, torch.arange(10)
     signs = job.ensemble.decoder.member_targets(rows.targets[None], members)
-    kept = job.plan.loss.build(job.plan.coding)(job.ensemble.outputs_on(rows), signs, members)
+    kept = job.plan.loss.build(job.plan.coding)(
+        torch.cat(list(job.ensemble.stream_rows(rows)), 1), signs, members
+    ).mean(1)
     best = [min(r["validation"]["member_losses"][member] for r in history[: stops[member]]) for member in range(10)]
     assert kept.tolist() == pytest.approx(best)
 

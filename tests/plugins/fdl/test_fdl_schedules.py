@@ -5,12 +5,9 @@ import torch
 from torch.nn.functional import cross_entropy, linear, mse_loss
 
 from ensemblekit import RunError
-from ensemblekit.engine.batches import Batches
-from ensemblekit.engine.state import Checkpoints
-from ensemblekit.engine.training import train
 from ensemblekit.recipe.loading import load_recipe
 from ensemblekit.recipe.options import to_table
-from helpers import CATALOG, CPU, make_job, picture_arrays, tables, trained
+from helpers import CATALOG, batches_of_stage, make_job, picture_arrays, tables, train_job, trained
 
 SGD = {"name": "sgd", "lr": 0.05, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4}
 
@@ -23,7 +20,7 @@ def fdl(train=None, **options):
 def test_the_paper_schedule_is_the_five_phases_written_out():
     job = make_job(fdl(schedule="paper", difference_lr=0.01))
     pair, head = copy.deepcopy(job.ensemble.members), copy.deepcopy(job.ensemble.aggregator)
-    train(job, CPU, Checkpoints())
+    train_job(job)
 
     def sgd(module, lr, momentum=0.9):
         return torch.optim.SGD(module.parameters(), lr, momentum, weight_decay=5e-4, nesterov=True)
@@ -37,9 +34,9 @@ def test_the_paper_schedule_is_the_five_phases_written_out():
         return [cross_entropy(member(inputs), targets) for member in pair.train()]
 
     optimizers = [sgd(pair, 0.05), sgd(pair, 0.05), sgd(pair, 0.05), sgd(pair, 0.01, 0.85), sgd(head, 0.01)]
-    for (inputs,), (targets,) in Batches(job, job.plan.stages[0], 0).epoch(0):
+    for (inputs,), (targets,), *_ in batches_of_stage(job, 0).epoch(0):
         descend(optimizers[0], sum(losses(inputs, targets)))
-    for (inputs,), (targets,) in Batches(job, job.plan.stages[1], 1).epoch(0):
+    for (inputs,), (targets,), *_ in batches_of_stage(job, 1).epoch(0):
         descend(optimizers[1], sum(losses(inputs, targets)))
         descend(optimizers[2], mse_loss(*losses(inputs, targets)))
         losses(inputs, targets)  # The third phase's forward pass moves batch norm's statistics too.
@@ -59,7 +56,7 @@ def test_at_small_rates_the_fused_step_goes_where_the_phases_go():
         recipe = fdl(settings, difference_lr=1e-6, **options) | {"learner": {"name": "mlp", "hidden": [32, 32]}}
         job = make_job(recipe, picture_arrays(4800))
         before = torch.cat([parameter.flatten() for parameter in job.ensemble.members.parameters()])
-        train(job, CPU, Checkpoints())
+        train_job(job)
         return torch.cat([parameter.flatten() for parameter in job.ensemble.members.parameters()]) - before
 
     paper, fused, without = movement(schedule="paper"), movement(), movement(strength=0)

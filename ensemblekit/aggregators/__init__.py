@@ -1,1 +1,0 @@
-"""From members' outputs to the ensemble's scores."""

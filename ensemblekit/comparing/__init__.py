@@ -1,1 +1,0 @@
-"""Running several recipes over seeds, and telling whether they differ."""

@@ -1,1 +1,0 @@
-"""What a component is, and how plugins' components are found."""

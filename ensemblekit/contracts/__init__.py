@@ -1,0 +1,1 @@
+"""What a plugin sees: the kinds of component, and what passes between them and the engine."""

@@ -1,0 +1,68 @@
+"""Where rows come from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ensemblekit.contracts.coding import DataInfo
+from ensemblekit.contracts.component import Component, component
+from ensemblekit.contracts.tasks.base import TaskKind
+from ensemblekit.contracts.train import Train
+
+if TYPE_CHECKING:
+    from ensemblekit.contracts.dataset import Dataset
+    from ensemblekit.contracts.preprocessing import Preprocessing
+
+
+@attrs.frozen(kw_only=True)
+class Given:
+    """Rows that a program passes, in the words of `fit`.
+
+    x, y: inputs and labels. `y` is None if `x` holds both.
+    validation, test: each a pair (x, y), or something that holds both.
+    """
+
+    x: Any
+    y: Any = None
+    weights: Any = None
+    groups: Any = None
+    validation: Any = None
+    test: Any = None
+    task: TaskKind | None = None
+
+
+@component
+class DataSource(Component, ABC):
+    """Where rows come from."""
+
+    kind = "data"
+
+    @abstractmethod
+    def build(self, train: Train) -> Dataset: ...
+
+    def describe(self) -> DataInfo | None:
+        """What the data is, if that is known without reading it. It lets `check` do without a download."""
+        return None
+
+    @classmethod
+    def reads(cls, path: Path) -> bool:
+        """Whether `--data path` means this source, with its option `path` set to it."""
+        return False
+
+    @classmethod
+    def takes(cls, x: Any) -> bool:
+        """Whether a program's inputs, such as a data frame, mean this source. It then gets them in `build_from`."""
+        return False
+
+    def build_from(self, given: Given, train: Train) -> Dataset:
+        """The caller adds the rows' weights and groups."""
+        raise NotImplementedError
+
+    @classmethod
+    def preprocessing_of(cls, kind: str) -> type[Preprocessing] | None:
+        """Its own class of preprocessing of that kind, if it has one. Loading a saved model asks for it."""
+        return None

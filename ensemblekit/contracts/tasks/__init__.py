@@ -1,0 +1,1 @@
+"""The kinds of target. Only these files know one from another."""

@@ -1,1 +1,0 @@
-"""Ways to divide a classification task among members."""

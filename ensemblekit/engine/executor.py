@@ -1,0 +1,178 @@
+"""The models, as one stage runs them on this rank."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.group import MemberGroup, Needs, ParameterBlock
+from ensemblekit.contracts.inputs import Inputs, count_rows, take_rows, tensors_of
+from ensemblekit.contracts.plan import Plan
+from ensemblekit.contracts.stages import Stage
+from ensemblekit.contracts.taps import Features, Taps
+from ensemblekit.contracts.train import Speed
+from ensemblekit.engine.world import World
+from ensemblekit.model.backends.choice import choose_group, share_weights
+from ensemblekit.model.backends.loop import CompiledGroup, LoopGroup
+from ensemblekit.model.builder import load_weights
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.files import prefixed, under
+
+
+class ActiveModels(NamedTuple):
+    """Models that run together.
+
+    members, numbers: their members' numbers, also as a tensor.
+    places, member_places: for each model and each member, its place in a batch that has rows for each model.
+    """
+
+    group: MemberGroup
+    models: tuple[int, ...]
+    members: tuple[int, ...]
+    numbers: Tensor
+    places: Tensor
+    member_places: Tensor
+
+
+class ModelExecutor:
+    """`group` holds the stage's `active` models that are this rank's `own`.
+
+    Where phases differ in the models that take part, it is the plain loop.
+    """
+
+    def __init__(self, ensemble: Ensemble, plan: Plan, stage: Stage, world: World, speed: Speed) -> None:
+        self.models = list(ensemble.models)
+        self.active = plan.models_in(*stage.phases)
+        self.own = tuple(model for model in self.active if model in world.share(len(self.models)))
+        self.world = world
+        self._ensemble, self._plan = ensemble, plan
+        self._described: dict[tuple[int, ...], tuple[tuple[int, ...], Tensor, Tensor, Tensor]] = {}
+        selective = [phase for phase in stage.phases if phase.draw or len(plan.models_in(phase)) < len(self.models)]
+        if world.size > 1 and any(o.taps is not None for phase in selective for o in phase.objectives):
+            raise UsageError("across ranks, a phase that reads features must run all members.")
+        if world.size > len(self.models) and any(o.taps is not None for p in stage.phases for o in p.objectives):
+            raise UsageError(
+                f"there are {world.size} ranks for {len(self.models)} members. To compare features, each rank needs a "
+                "member of its own."
+            )
+        if world.size > 1 and share_weights([self.models[model] for model in self.active]):
+            raise UsageError("models that share weights cannot be spread over ranks; make them members of one model.")
+
+        own = [self.models[model] for model in self.own]
+        looks_inside = any(o.taps is not None or o.input_gradients for phase in stage.phases for o in phase.objectives)
+        together = all(not phase.draw and plan.models_in(phase) == self.active for phase in stage.phases)
+        elementwise = all(plan.optimizer_of(phase).elementwise for phase in stage.phases if phase.update == "members")
+        self.group: MemberGroup
+        if speed.compile and not looks_inside:
+            self.group = CompiledGroup(own)
+        elif speed.stack and own and together and elementwise:
+            self.group = choose_group(own, _needs(stage, ensemble, own[0]))
+        else:
+            self.group = LoopGroup(own)
+
+    def blocks(self) -> list[ParameterBlock]:
+        """With the models' numbers in the whole ensemble. A weight that several share is there once."""
+        distinct: dict[Tensor, ParameterBlock] = {}
+        for block in self.group.blocks():
+            distinct.setdefault(block.tensor, block._replace(members=tuple(self.own[place] for place in block.members)))
+        return list(distinct.values())
+
+    def blocks_of(self, models: Collection[int]) -> list[ParameterBlock]:
+        """Those that these models use."""
+        used = {block.tensor for block in self.group.blocks() if self.own[block.members[0]] in models}
+        return [block for block in self.blocks() if block.tensor in used]
+
+    def passes(self, models: tuple[int, ...], separable: bool, seed: int) -> Iterator[ActiveModels]:
+        """What makes up one step. The plain loop runs separable models singly, to hold one's activations at a time."""
+        share = self.world.share(len(self.models))
+        here = models if self.world.size == 1 else tuple(model for model in models if model in share)
+        looping = isinstance(self.group, LoopGroup)
+        for part in [(model,) for model in here] if separable and looping else [here]:
+            group = type(self.group)([self.models[model] for model in part]) if looping else self.group
+            group.seed(seed, part)
+            if separable or self.world.size == 1:
+                yield self.describe(group, part)
+            else:
+                before = [model for model in models if model < share.start]
+                start, total = len(self._plan.members_of(before)), len(self._plan.members_of(models))
+                across = AcrossRanks(group, self.world, len(before), start, total, self._plan.coding.width)
+                yield self.describe(across, models)
+
+    def describe(self, group: MemberGroup, models: tuple[int, ...]) -> ActiveModels:
+        if models not in self._described:
+            members, place_of = self._plan.members_of(models), {model: n for n, model in enumerate(self.active)}
+            on_device = partial(torch.tensor, dtype=torch.long, device=self._ensemble.device)
+            places = [place_of[model] for model in models]
+            member_places = [place_of[self._plan.model_of[member]] for member in members]
+            self._described[models] = members, on_device(members), on_device(places), on_device(member_places)
+        return ActiveModels(group, models, *self._described[models])
+
+    def store(self) -> None:
+        """Bring every model's module up to date, on every rank."""
+        self.group.store()
+        share_models(self._ensemble, self.world, self.own)
+
+
+def share_models(ensemble: Ensemble, world: World, own: Sequence[int]) -> None:
+    """Every rank gets the weights of each rank's `own` models."""
+    if world.size == 1:
+        return
+    weights = {key: tensor for m in own for key, tensor in prefixed(str(m), ensemble.models[m].state_dict()).items()}
+    for models, tensors in world.collect(list(own), weights):
+        for model in models:
+            module = ensemble.models[model]
+            load_weights(module, under(str(model), tensors), [module] if ensemble.learners[model].gradient_free else [])
+
+
+class AcrossRanks(MemberGroup):
+    """Gives the outputs of all `total` members that take part.
+
+    Among them this rank's members begin at `start`, and its models at `first`.
+    """
+
+    def __init__(self, local: MemberGroup, world: World, first: int, start: int, total: int, width: int) -> None:
+        super().__init__(local.members)
+        self._local, self._world = local, world
+        self._first, self._start, self._total, self._width = first, start, total, width
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        if not self.members:
+            rows = tensors_of(inputs)[0]
+            return self.fill_in(rows.new_zeros(0, rows.shape[1], self._width, dtype=torch.float32))
+        return self.fill_in(self._local.forward(self._own_rows(inputs)))
+
+    def forward_tapped(self, inputs: Inputs, taps: Taps) -> tuple[Tensor, Features]:
+        outputs, features = self._local.forward_tapped(self._own_rows(inputs), taps)
+        return self.fill_in(outputs), features
+
+    def fill_in(self, own: Tensor) -> Tensor:
+        return self._world.fill_in(own, self._start, self._total)
+
+    def add_up(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        return self._world.add_up(tensors)
+
+    def blocks(self) -> list[ParameterBlock]:
+        return self._local.blocks()
+
+    def _own_rows(self, inputs: Inputs) -> Inputs:
+        own = slice(self._first, self._first + len(self.members))
+        return inputs if count_rows(inputs) == 1 else take_rows(inputs, own)
+
+
+def _needs(stage: Stage, ensemble: Ensemble, model: nn.Module) -> Needs:
+    objectives = [objective for phase in stage.phases for objective in phase.objectives]
+    requests = [objective.taps for objective in objectives if objective.taps is not None]
+    with torch.no_grad():
+        example = ensemble.model_inputs(ensemble.preprocessing.example())
+    return Needs(
+        device=ensemble.device,
+        input_shape=ensemble.fixed_shape(example),
+        training=True,
+        taps=tuple(Taps(model, requests).layers),
+        input_gradients=any(objective.input_gradients for objective in objectives),
+        named_blocks=any(phase.rates for phase in stage.phases),
+        values=tuple(name for phase in stage.phases for name in phase.values),
+    )

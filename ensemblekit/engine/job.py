@@ -1,0 +1,50 @@
+"""What a run works on."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from ensemblekit.contracts.component import evolve
+from ensemblekit.contracts.observer import Observer
+from ensemblekit.contracts.plan import Plan
+from ensemblekit.contracts.train import Augment, Speed
+from ensemblekit.data.splitting import Splits
+from ensemblekit.data.weighting import Weighting
+from ensemblekit.engine.state import State
+from ensemblekit.engine.world import World
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.trunks import through_trunks
+
+
+@attrs.frozen(kw_only=True)
+class Job:
+    """An ensemble, its plan and its rows.
+
+    notes: what the user should know before training.
+    code: what the untrained models and the plan's parts gave on made-up rows.
+    """
+
+    ensemble: Ensemble
+    plan: Plan
+    splits: Splits
+    weighting: Weighting
+    seed: int
+    speed: Speed = attrs.Factory(Speed)
+    observer: Observer = attrs.Factory(Observer)
+    world: World = attrs.Factory(World)
+    notes: tuple[str, ...] = ()
+    code: Mapping[str, list[float]] = attrs.Factory(dict)
+
+    def note(self, state: State, text: str) -> None:
+        if text not in state.notes:
+            state.notes.append(text)
+            self.observer.note(text)
+
+    def resident(self) -> "Job":
+        """With its rows on the ensemble's device. Those that do not change pass through the trunks now, once."""
+        ensemble, train, validation = self.ensemble, self.splits.train, self.splits.validation
+        if len(ensemble.trunks):
+            validation = through_trunks(validation, ensemble.model_inputs, ensemble.batch_size)
+            if self.plan.train.augment == Augment():
+                train = through_trunks(train, ensemble.model_inputs, ensemble.batch_size)
+        return evolve(self, splits=evolve(self.splits, train=train.resident_on(ensemble.device), validation=validation))

@@ -1,0 +1,118 @@
+"""The `Step` that objectives are given."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import attrs
+import torch
+from torch import Tensor
+
+from ensemblekit.contracts.criterion import weighted_mean
+from ensemblekit.contracts.group import MemberGroup
+from ensemblekit.contracts.inputs import Batch, Inputs, take_rows
+from ensemblekit.contracts.plan import Plan
+from ensemblekit.contracts.step import Step
+from ensemblekit.contracts.taps import Features, Taps
+from ensemblekit.engine.executor import AcrossRanks, ActiveModels
+from ensemblekit.engine.losses import RunLosses
+from ensemblekit.model.backends.loop import LoopGroup
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.modes import evaluating
+
+
+@attrs.frozen(kw_only=True)
+class PhaseContext:
+    """What stays the same over a phase's steps."""
+
+    ensemble: Ensemble
+    plan: Plan
+    aggregate: Callable[[Tensor], Tensor]
+    losses: RunLosses
+    taps: Taps
+    bfloat16: bool
+
+
+class TrainingStep(Step):
+    """`outputs` are given if they come from an earlier phase."""
+
+    def __init__(
+        self, context: PhaseContext, active: ActiveModels, batch: Batch, rate: float, outputs: Tensor | None = None
+    ) -> None:
+        self.members, self.rate, self.coding = active.numbers, rate, context.plan.coding
+        self.inputs, self.targets, self.rows, self.weights = batch
+        count = len(batch.targets)
+        if count > 1 and len(active.models) < count:
+            self.inputs = take_rows(batch.inputs, active.places)
+        if count > 1 and not len(active.models) == len(active.members) == count:
+            self.targets = batch.targets[active.member_places]
+            self.rows, self.weights = (None if own is None else own[active.member_places] for own in batch[2:])
+        self._context = context
+        self._group = active.group
+        self._outputs = outputs
+        self._features: Features = {}
+
+    @property
+    def spans_ranks(self) -> bool:
+        """Whether its outputs are those of every rank's members."""
+        return isinstance(self._group, AcrossRanks)
+
+    @property
+    def outputs(self) -> Tensor:
+        if self._outputs is None:
+            self._outputs = self._run(self._group, self.inputs, tapped=bool(self._context.taps))
+        return self._outputs
+
+    def features(self, layers: Sequence[str] = ()) -> list[Sequence[Tensor]]:
+        return [
+            own if len(own) == len(self.members) else self._group.fill_in(torch.stack(list(own))).unbind()
+            for own in self.own_features(layers)
+        ]
+
+    def add_up(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        return self._group.add_up(tensors)
+
+    def own_features(self, layers: Sequence[str] = ()) -> list[Sequence[Tensor]]:
+        _ = self.outputs  # The pass that gives them fills the features in.
+        return [calls for name in self._context.taps.names(layers) for calls in self._features.get(name, ())]
+
+    @cached_property
+    def member_targets(self) -> Tensor:
+        return self._context.ensemble.decoder.member_targets(self.targets, self.members)
+
+    def losses_of(self, outputs: Tensor) -> Tensor:
+        return self.mean(self._context.losses.of_members(outputs, self.member_targets, self.members))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self._run(self._group, inputs)
+
+    def frozen_outputs(self, members: Sequence[int]) -> Tensor:
+        plan = self._context.plan
+        models = list(dict.fromkeys(plan.model_of[member] for member in members))
+        modules = [self._context.ensemble.models[model] for model in models]
+        with evaluating(modules):
+            outputs = self._run(LoopGroup(modules), self.inputs)
+        given = plan.members_of(models)
+        return outputs if given == tuple(members) else outputs[[given.index(member) for member in members]]
+
+    def aggregate(self, outputs: Tensor) -> Tensor:
+        return self._context.aggregate(outputs)
+
+    def ensemble_loss(self, scores: Tensor) -> Tensor:
+        weights = None if self.weights is None else self.weights[0]
+        return weighted_mean(self._context.losses.of_ensemble(scores, self.targets[0]), weights)
+
+    def release(self) -> None:
+        """Free the features, once the backward pass is done."""
+        self._features = {}
+
+    def _run(self, group: MemberGroup, inputs: Inputs, *, tapped: bool = False) -> Tensor:
+        if self._context.bfloat16:
+            with torch.autocast(self.members.device.type, torch.bfloat16):
+                return self._run_plainly(group, inputs, tapped).float()
+        return self._run_plainly(group, inputs, tapped)
+
+    def _run_plainly(self, group: MemberGroup, inputs: Inputs, tapped: bool) -> Tensor:
+        if not tapped:
+            return group.forward(inputs)
+        outputs, self._features = group.forward_tapped(inputs, self._context.taps)
+        return outputs

@@ -1,1 +1,0 @@
-"""Training and joining the modules and data of a Python program."""

@@ -1,1 +1,0 @@
-"""Running several members as one group."""

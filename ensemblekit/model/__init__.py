@@ -1,0 +1,1 @@
+"""The trained ensemble: how it is built, run, stored and exported."""

@@ -1,0 +1,68 @@
+"""The group that serves any module."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ensemblekit.contracts.errors import RunError
+from ensemblekit.contracts.group import MemberGroup, ParameterBlock
+from ensemblekit.contracts.inputs import Inputs, run_model, take_rows, tensors_of
+from ensemblekit.contracts.seeds import reseed
+from ensemblekit.contracts.taps import Features, Taps
+
+
+class LoopGroup(MemberGroup):
+    """Calls the models one after another."""
+
+    description = "plain loop"
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        seeds, outputs, first = self.next_seeds(), [], tensors_of(inputs)[0]
+        for place, model in enumerate(self.members):
+            if seeds:
+                reseed(seeds[place], first.device)
+            own = self._call(model, take_rows(inputs, place % first.shape[0]))
+            outputs.append(own if own.dim() == 3 else own[None])
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+    def forward_tapped(self, inputs: Inputs, taps: Taps) -> tuple[Tensor, Features]:
+        with taps.listening(self.members) as features:
+            outputs = self.forward(inputs)
+        return outputs, features
+
+    def blocks(self) -> list[ParameterBlock]:
+        return [
+            ParameterBlock(name, parameter, range(place, place + 1))
+            for place, member in enumerate(self.members)
+            for name, parameter in member.named_parameters()
+        ]
+
+    def _call(self, member: nn.Module, inputs: Inputs) -> Tensor:
+        return run_model(member, inputs)
+
+
+class CompiledGroup(LoopGroup):
+    """Members of one architecture share their compiled code."""
+
+    description = "compiled members"
+
+    def _call(self, member: nn.Module, inputs: Inputs) -> Tensor:
+        from torch._dynamo.exc import TorchDynamoException
+
+        try:
+            return _compiled_call()(member, inputs)
+        except TorchDynamoException as error:
+            cause = str(error).splitlines()[0]
+            raise RunError(f"torch.compile failed ({cause}). Set train.compile to false.") from error
+
+
+@functools.cache
+def _compiled_call() -> Callable[[nn.Module, Inputs], Tensor]:
+    return torch.compile(run_model, dynamic=False)
+
+
+def make_contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    """A hook for models that cannot take channels-last images."""
+    return inputs[0].clone(memory_format=torch.contiguous_format)

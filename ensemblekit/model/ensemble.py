@@ -1,0 +1,269 @@
+"""The trained model."""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ensemblekit.contracts import limits
+from ensemblekit.contracts.aggregator import Aggregator
+from ensemblekit.contracts.coding import Coding
+from ensemblekit.contracts.decoder import Decoder
+from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.group import Needs
+from ensemblekit.contracts.inputs import Inputs, Shape, map_inputs, move_inputs, precise, shape_of, take_rows
+from ensemblekit.contracts.learner import Learner
+from ensemblekit.contracts.metric import Metric
+from ensemblekit.contracts.preprocessing import Preprocessing
+from ensemblekit.contracts.rows import Rows
+from ensemblekit.contracts.taps import Taps
+from ensemblekit.contracts.tasks.base import Label
+from ensemblekit.data.raw_inputs import prepare_any
+from ensemblekit.model.backends.choice import choose_group
+from ensemblekit.model.backends.loop import LoopGroup
+from ensemblekit.model.copying import spare_computed_weights, without_parametrizations
+from ensemblekit.model.modes import evaluating
+from ensemblekit.model.per_model import PerModel
+from ensemblekit.model.training_rows import TrainingRows
+from ensemblekit.model.trunks import TrunkRows, Trunks
+
+_BATCHES_WORTH_SET_UP = 4
+
+
+class Ensemble(nn.Module):
+    """Preprocessing, trunks, models and aggregator. The `predict` methods take raw inputs and give NumPy arrays.
+
+    learners: each model's.
+    metrics: the figures of the run that trained it, as in metrics.json.
+    training_rows: what it knows of the rows that it trained on.
+    """
+
+    temperature: Tensor
+    decision_shift: Tensor
+
+    def __init__(
+        self,
+        *,
+        preprocessing: Preprocessing,
+        trunks: Trunks,
+        learners: Sequence[Learner],
+        models: Sequence[nn.Module],
+        aggregation: Aggregator,
+        aggregator: nn.Module,
+        coding: Coding,
+    ) -> None:
+        super().__init__()
+        self.coding = coding
+        self.metrics: dict[str, Any] = {}
+        self.training_rows = TrainingRows()
+        self.learners = tuple(learners)
+        self.aggregation = aggregation
+        self.preprocessing = preprocessing
+        self.trunks = trunks
+        self.models = nn.ModuleList(models)
+        self.decoder = Decoder(coding)
+        self.aggregator = aggregator
+        self.register_buffer("temperature", torch.ones((), dtype=torch.float32))
+        self.register_buffer("decision_shift", torch.zeros(len(coding.task.classes), dtype=torch.float32))
+        self.eval()
+
+    @property
+    def members(self) -> nn.ModuleList:
+        """Each member's model. Members that share weights have the same one."""
+        counts = [learner.members_per_model for learner in self.learners]
+        if max(counts) == 1:
+            return self.models
+        return nn.ModuleList(model for model, count in zip(self.models, counts, strict=True) for _ in range(count))
+
+    @property
+    def whole_members(self) -> bool:
+        """Whether each member's outputs are an answer by themselves."""
+        return self.coding.matrix is None and not self.aggregation.additive
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels, in the order of `predict_proba`'s columns."""
+        return list(self.coding.task.classes)
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.coding.task.class_names)
+
+    @property
+    def device(self) -> torch.device:
+        return self.temperature.device
+
+    @property
+    def out_of_fold(self) -> np.ndarray:
+        """For each row that training was given, the answer of members that never trained on it, or else NaN."""
+        return self.training_rows.out_of_fold()
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        """Each row's class, its 0 or 1 for each label, or its regression values."""
+        task = self.coding.task
+        return task.decide(task.shifted(self._answer_all(inputs), self.decision_shift))
+
+    def predict_proba(self, inputs: Any) -> np.ndarray:
+        """Probabilities (B, C)."""
+        if not self.coding.task.probabilistic:
+            raise UsageError("a regression model gives no probabilities; use predict.")
+        return self._answer_all(inputs).numpy()
+
+    def predict_members(self, inputs: Any) -> np.ndarray:
+        """Every member's raw outputs (N, B, K). Regression values and deviations are in the target's units."""
+        return self.coding.task.in_units(_joined(self.stream(inputs), 1)).cpu().numpy()
+
+    def uncertainty(self, inputs: Any) -> dict[str, np.ndarray]:
+        """For each row: the `entropy` of its probabilities in nats, and any predicted `deviation`.
+
+        Where each member gives an answer of its own there is also their disagreement: `mutual_information`, which is
+        part of the entropy, or in regression their `spread`.
+        """
+        parts = [self.uncertainty_of(outputs) for outputs in self.stream(inputs)]
+        if not (parts and parts[0]):
+            raise UsageError("only the sum of these members is an answer, so they have no spread." if parts else _EMPTY)
+        return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+    @torch.no_grad()
+    def uncertainty_of(self, outputs: Tensor) -> dict[str, Tensor]:
+        own = outputs if self.whole_members else None
+        return self.coding.task.uncertainty(own, self.aggregator(outputs), self.temperature)
+
+    def features(self, prepared: Inputs, layers: Sequence[str] = ()) -> dict[str, Tensor]:
+        """By name, the outputs (N, B, ...) of the layers that match the patterns; by default of every convolution."""
+        models = list(self.models)
+        with evaluating(models):
+            inputs = take_rows(self.model_inputs(prepared), None)
+            _, features = LoopGroup(models).forward_tapped(inputs, Taps(models[0], [layers]))
+        return {name: torch.stack(list(calls[0])) for name, calls in features.items() if calls}
+
+    def forward(self, prepared: Inputs) -> Tensor:
+        """From a prepared batch, such as uint8 images (B, H, W, C), to probabilities (B, C) or values."""
+        return self.answer(self.outputs_of(prepared))
+
+    def model_inputs(self, prepared: Inputs) -> Inputs:
+        return self.through_trunks(self.preprocessing(move_inputs(prepared, self.device)))
+
+    def through_trunks(self, preprocessed: Inputs) -> Inputs:
+        if self.device.type == "mps":  # Some of its backward passes mishandle channels-last.
+            preprocessed = map_inputs(Tensor.contiguous, preprocessed)
+        return self.trunks.forward(preprocessed) if len(self.trunks) else preprocessed
+
+    def outputs_of(self, prepared: Inputs) -> Tensor:
+        """The members' outputs (N, B, K) for a prepared batch, by the plain loop."""
+        return LoopGroup(list(self.models)).forward(take_rows(self.model_inputs(prepared), None))
+
+    def answer(self, outputs: Tensor) -> Tensor:
+        """From members' outputs (N, B, K) to probabilities (B, C), or values as float64 on the CPU."""
+        return self.coding.task.answer(self.aggregator(outputs), self.temperature)
+
+    def prepare(self, inputs: Any) -> Iterator[Inputs]:
+        return prepare_any(self.preprocessing, inputs, self.batch_size)
+
+    def stream(self, inputs: Any) -> Iterator[Tensor]:
+        """Members' outputs (N, B, K) for raw inputs, a batch at a time."""
+        return self.run(self.prepare(inputs))
+
+    def stream_rows(self, rows: Rows, models: Iterable[int] | None = None) -> Iterator[Tensor]:
+        """The outputs (n, B, K) of all members, or of the numbered models', a batch at a time."""
+        return self.run(rows.in_order(self.batch_size), models, ready=isinstance(rows, TrunkRows))
+
+    def run(
+        self, batches: Iterable[Inputs], models: Iterable[int] | None = None, *, ready: bool = False
+    ) -> Iterator[Tensor]:
+        """Outputs for prepared batches, or for ones that are `ready` for the models."""
+        chosen = list(self.models) if models is None else [self.models[model] for model in models]
+        batches = iter(batches)
+        first = list(itertools.islice(batches, _BATCHES_WORTH_SET_UP))
+        group, shape = None, None
+        for batch in itertools.chain(first, batches):
+            with evaluating(chosen), self._naming_other_shapes(None if ready else batch):
+                inputs = move_inputs(batch, self.device) if ready else self.model_inputs(batch)
+                if group is None:
+                    shape = self.fixed_shape(inputs) if len(first) == _BATCHES_WORTH_SET_UP else None
+                    group = choose_group(chosen, Needs(device=self.device, input_shape=shape))
+                fits = shape is None or shape == shape_of(inputs)
+                outputs = (group if fits else LoopGroup(chosen)).forward(take_rows(inputs, None))
+            yield outputs
+
+    def fixed_shape(self, inputs: Inputs) -> tuple[int, ...] | None:
+        """The shape of a row of these models' inputs, if all rows are floats of that shape."""
+        if isinstance(inputs, dict) or self.preprocessing.free_axes or isinstance(self.preprocessing, PerModel):
+            return None
+        return tuple(inputs.shape[1:]) if inputs.is_floating_point() else None
+
+    @property
+    def batch_size(self) -> int:
+        # On a CPU, batches that fit the cache run fastest.
+        numbers = 400_000 if self.device.type == "cpu" else 10_000_000
+        widest = max(_count_numbers(self.preprocessing.input_shape), self.coding.width)
+        return min(4096, max(4, numbers // widest))
+
+    def scores_of(self, outputs: Tensor) -> Tensor:
+        """The aggregator's scores (R, C) for any number of rows."""
+        rows = max(1024, limits.NUMBERS_AT_A_TIME // (outputs.shape[0] * outputs.shape[2]))
+        with evaluating([self.aggregator]):
+            return torch.cat([self.aggregator(part) for part in outputs.split(rows, 1)])
+
+    def measured(self, metric: Metric, scores: Tensor) -> Tensor:
+        """What that metric is given for these scores, as float64 on the CPU."""
+        task = self.coding.task
+        answers = precise(task.measured(metric.kind_for(task) or "", scores, self.temperature.to(scores.device)))
+        return task.shifted(answers, self.decision_shift) if metric.decides else answers
+
+    def calibrate(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:
+        self.temperature.fill_(self.coding.task.fit_temperature(self.scores_of(outputs), targets, weights))
+
+    def fit_thresholds(self, metric: Metric, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> None:
+        task = self.coding.task
+        function, more = metric.build_for(metric.kind_for(task) or ""), () if weights is None else (precise(weights),)
+        answers = precise(task.answer(self.scores_of(outputs), self.temperature))
+        shift = task.fit_shift(answers, targets.cpu(), lambda *judged: metric.error(function(*judged, *more).item()))
+        self.decision_shift.copy_(shift.float())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_modules": self._modules | {"models": without_parametrizations(self.models)}}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Unlike a pickle, a copy keeps its parametrizations, and its learners their code."""
+        memo[id(self)] = twin = type(self).__new__(type(self))
+        memo[id(self.learners)] = self.learners
+        spare_computed_weights(self, memo)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def _answer_all(self, inputs: Any) -> Tensor:
+        with evaluating([self.aggregator]):
+            return _joined((self.answer(outputs).cpu() for outputs in self.stream(inputs)), 0)
+
+    @contextmanager
+    def _naming_other_shapes(self, prepared: Inputs | None) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            usual = shape_of(self.preprocessing.example())
+            if prepared is None or shape_of(prepared) == usual or isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise UsageError(
+                f"the input has rows of shape {shape_of(prepared)}, and the model, which trained on {usual}, cannot "
+                f"take them: {error}"
+            ) from error
+
+
+_EMPTY = "the input has no rows."
+
+
+def _joined(parts: Iterable[Tensor], axis: int) -> Tensor:
+    if not (tensors := list(parts)):
+        raise UsageError(_EMPTY)
+    return torch.cat(tensors, axis)
+
+
+def _count_numbers(shape: Shape) -> int:
+    return sum(map(_count_numbers, shape.values())) if isinstance(shape, dict) else math.prod(shape)

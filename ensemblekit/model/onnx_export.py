@@ -1,0 +1,132 @@
+"""An ensemble as one ONNX file."""
+
+import copy
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ensemblekit.contracts.errors import RunError, UsageError
+from ensemblekit.contracts.extras import require
+from ensemblekit.contracts.inputs import Inputs, map_inputs, named_tensors, tensors_of
+from ensemblekit.contracts.seeds import generator
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.files import check_output, replacing
+from ensemblekit.recipe.loading import PathName
+
+
+class _Flat(nn.Module):
+    """Takes each tensor of a prepared batch as an argument, and gives the answers and any predicted deviation."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        super().__init__()
+        self.ensemble = ensemble
+        self._form = ensemble.preprocessing.example()
+
+    def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
+        ensemble, task, given = self.ensemble, self.ensemble.coding.task, iter(tensors)
+        scores = ensemble.aggregator(ensemble.outputs_of(map_inputs(lambda _: next(given), self._form)))
+        return task.exported(scores, ensemble.temperature)
+
+
+def export(ensemble: Ensemble, path: PathName, sample: Inputs | None = None) -> None:
+    """Write the file if onnxruntime gives the ensemble's answers on made-up rows and on `sample`, a prepared batch."""
+    check_output(Path(path))
+    require("onnx", "onnx", "onnxscript", "onnxruntime")
+    import onnx
+
+    ensemble = copy.deepcopy(ensemble).cpu().eval()
+    if sum(tensor.nbytes for tensor in ensemble.state_dict().values()) > 2e9:
+        raise UsageError("the model is larger than the 2 GB that one ONNX file can hold.")
+    flat, named = _Flat(ensemble).eval(), named_tensors(ensemble.preprocessing.example(), "input")
+    names, example = [name.replace("/", ".") for name in named], tuple(named.values())
+    batch = torch.export.Dim("batch")
+    free = torch.export.Dim.AUTO if ensemble.preprocessing.free_axes else None
+    with _quiet(), torch.no_grad():
+        try:
+            program = torch.onnx.export(
+                flat,
+                example,
+                input_names=names,
+                output_names=list(flat(*example)),
+                dynamic_shapes=(tuple([batch] + [free] * (tensor.dim() - 1) for tensor in example),),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise RunError(f"the model cannot be turned into ONNX: {str(error.__cause__ or error)[:500]}") from error
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # Stack traces, with paths of the exporting machine.
+    onnx.helper.set_model_props(model, _metadata(ensemble))
+    content = model.SerializeToString()
+
+    made_up = [_made_up(tensor) for tensor in example]
+    trials = [made_up, [tensor[:1] for tensor in made_up]]
+    if sample is not None:
+        trials.append([own.to(tensor.dtype) for own, tensor in zip(tensors_of(sample), example, strict=True)])
+    try:
+        alike = _runs_alike(flat, content, [dict(zip(names, trial, strict=True)) for trial in trials])
+    except Exception as error:  # onnxruntime's errors have no class in common.
+        raise RunError(
+            f"onnxruntime cannot run the model, so {path} was not written. Does a module fix the number of rows, as "
+            f"len(x) does and x.shape[0] does not? {str(error)[:300]}"
+        ) from error
+    if not alike:
+        raise RunError(f"onnxruntime's answers differ from the model's, so {path} was not written.")
+    with replacing(Path(path)) as partial:
+        partial.write_bytes(content)
+
+
+def _made_up(example: Tensor) -> Tensor:
+    if example.dtype != torch.uint8 and not example.is_floating_point():
+        return example[:1].expand(5, *example.shape[1:]).contiguous()  # Not every number is a valid id or length.
+    highest = 256 if example.dtype == torch.uint8 else 2
+    return torch.randint(highest, (5, *example.shape[1:]), generator=generator(0)).to(example.dtype)
+
+
+@torch.no_grad()
+def _runs_alike(flat: _Flat, content: bytes, trials: list[dict[str, Tensor]]) -> bool:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    task, temperature = flat.ensemble.coding.task, flat.ensemble.temperature
+    # Answers are compared by their distance from those for scores of 0, which hold any large offset.
+    zeros, ones = (task.exported(torch.full((1, task.scores), score), temperature) for score in (0.0, 1.0))
+    for trial in trials:
+        found = session.run(None, {name: tensor.numpy() for name, tensor in trial.items()})
+        for own, (name, wanted) in zip(found, flat(*trial.values()).items(), strict=True):
+            unit = 1 if task.probabilistic else (ones[name] - zeros[name]).abs()
+            slack = 1e-3 * (unit + (wanted - zeros[name]).abs())
+            if own.shape != wanted.shape or not ((torch.from_numpy(own) - wanted).abs() <= slack).all():
+                return False
+    return True
+
+
+def _metadata(ensemble: Ensemble) -> dict[str, str]:
+    metadata = {
+        "classes": json.dumps(ensemble.classes),
+        "class_names": json.dumps(ensemble.class_names),
+        "input": ensemble.preprocessing.input_rule,
+        "preprocessing": json.dumps(ensemble.preprocessing.description()),
+    }
+    if ensemble.decision_shift.any():
+        metadata["decision_shift"] = json.dumps(ensemble.decision_shift.tolist())
+    return metadata
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

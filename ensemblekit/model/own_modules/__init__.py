@@ -1,0 +1,1 @@
+"""A caller's own modules as members."""

@@ -1,1 +1,0 @@
-"""The Plan that a method writes and the engine carries out."""

@@ -1,0 +1,89 @@
+"""A trained ensemble's figures, and what its folder keeps of its outputs."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ensemblekit.contracts import limits
+from ensemblekit.contracts.component import evolve
+from ensemblekit.contracts.errors import RunError
+from ensemblekit.contracts.inputs import named_tensors
+from ensemblekit.contracts.rows import Rows
+from ensemblekit.engine.held_out import HeldOut
+from ensemblekit.engine.job import Job
+from ensemblekit.engine.state import State
+from ensemblekit.engine.world import World
+from ensemblekit.model.ensemble import Ensemble
+from ensemblekit.model.files import FORMAT_VERSION
+from ensemblekit.recipe.catalog import Catalog
+from ensemblekit.runs.evaluation.measuring import count_parameters, measure
+from ensemblekit.runs.evaluation.remarks import remarks
+
+_SAMPLE_ROWS = 24
+
+
+def finish(job: Job, held_out: HeldOut, state: State, catalog: Catalog) -> dict[str, Tensor]:
+    """Sets the ensemble's metrics and held-out answers. Gives the tensors of outputs.safetensors."""
+    ensemble, splits = job.ensemble, job.splits
+    metrics: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "parameters": count_parameters(ensemble),
+        "train_seconds": state.seconds,
+        "device": str(ensemble.device),
+        "aggregator": job.plan.aggregator.name,
+        "classes": ensemble.class_names,
+        "train_rows": len(splits.train),
+        "notes": state.notes,
+    }
+    record = {f"{name}_rows": rows.index for name, rows in splits.parts().items()}
+    by_members = held_out.sampler.mask is not None
+
+    rows = held_out.rows
+    outputs = held_out.outputs(World())  # Other ranks may have left already.
+    answers = ensemble.answer(ensemble.temperature.new_zeros(ensemble.coding.members, 1, ensemble.coding.width))[:0]
+    if len(rows):
+        batches = _finite(outputs.split(ensemble.batch_size, 1), "validation")
+        found = measure(ensemble, batches, rows.targets, catalog, held_out.mask if by_members else None)
+        metrics["validation"] = found.figures | ({"out_of_fold": True} if by_members else {})
+        state.notes += found.failures
+        if by_members or "validation" in splits.cut:
+            answers = ensemble.coding.task.answer(found.scores, ensemble.temperature.cpu())
+    ensemble.training_rows = evolve(
+        ensemble.training_rows,
+        count=splits.source_rows,
+        held_out=rows.index[: len(answers)],
+        answers=answers.detach().cpu(),
+    )
+
+    for name in ("validation", "test") if by_members else ("test",):
+        if not len(rows := splits.parts()[name]):
+            continue
+        batches = _finite(ensemble.stream_rows(rows), name)
+        if name == "test" and ensemble.coding.members * len(rows) * ensemble.coding.width <= limits.SAVED_TEST_OUTPUTS:
+            record |= {"test_outputs": torch.cat(list(batches), 1), "test_targets": rows.targets}
+            batches = iter(record["test_outputs"].split(ensemble.batch_size, 1))
+        found = measure(ensemble, batches, rows.targets, catalog)
+        metrics[name] = found.figures
+        state.notes += [failure for failure in found.failures if failure not in state.notes]
+        if name == "test":
+            record |= _worst_rows(ensemble, found.scores, rows)
+            state.notes += remarks(found.figures, ensemble, rows.targets)
+    ensemble.metrics = metrics
+    return record | ensemble.training_rows.state_dict()
+
+
+def _finite(batches: Iterable[Tensor], part: str) -> Iterator[Tensor]:
+    for outputs in batches:
+        if not (finite := outputs.isfinite().flatten(1).all(1)).all():
+            raise RunError(f"member {int(finite.int().argmin())} gives outputs that are not finite on the {part} rows.")
+        yield outputs
+
+
+def _worst_rows(ensemble: Ensemble, scores: Tensor, rows: Rows) -> dict[str, Tensor]:
+    """A few test rows for the report, so that it can be made again without the data: the worst ones first."""
+    task = ensemble.coding.task
+    answers = task.shifted(task.answer(scores, ensemble.temperature.cpu()), ensemble.decision_shift)
+    places = task.badness(answers, rows.targets).argsort(descending=True, stable=True)[:_SAMPLE_ROWS]
+    return {"sample_places": places} | named_tensors(next(rows.read([places])), "sample_inputs")

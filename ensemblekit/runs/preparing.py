@@ -1,0 +1,89 @@
+"""From a recipe and its data to a job. Whatever can be refused is refused here, before any training."""
+
+import copy
+
+from ensemblekit.contracts.coding import DataInfo
+from ensemblekit.contracts.component import evolve
+from ensemblekit.contracts.dataset import Dataset
+from ensemblekit.contracts.row_keys import telling
+from ensemblekit.contracts.seeds import seeded
+from ensemblekit.data.splitting import split
+from ensemblekit.data.weighting import Weighting
+from ensemblekit.engine.dry_run import dry_run
+from ensemblekit.engine.job import Job
+from ensemblekit.engine.sampling import Sampler
+from ensemblekit.model.builder import build_ensemble, start_ensemble
+from ensemblekit.model.memory import room_for_training
+from ensemblekit.model.own_modules.settling import with_first_weights
+from ensemblekit.model.per_model import own_preprocessing
+from ensemblekit.recipe.catalog import Catalog
+from ensemblekit.recipe.planner import make_plan
+from ensemblekit.recipe.references import Combine
+from ensemblekit.recipe.schema import Recipe
+from ensemblekit.runs.earlier_runs import (
+    as_models,
+    continued,
+    earlier_ensembles,
+    for_earlier_runs,
+    rows_trained_on,
+    trains_further,
+)
+from ensemblekit.runs.reading import preprocessing_for_learners
+
+
+def prepare_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -> Job:
+    job = build_job(recipe, dataset, catalog, source)
+    if not earlier_ensembles(recipe):
+        with seeded(recipe.seed, "ready"):
+            start_ensemble(job.ensemble, job.splits.train)
+    known = rows_trained_on(recipe)
+    if not isinstance(recipe.method, Combine) and (keys := job.splits.train.keys) is not None:
+        known = known.with_keys({"": keys[telling(keys)]})
+    job.ensemble.training_rows = known
+    return job
+
+
+def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -> Job:
+    """Its ensemble has no pretrained weights yet, and nothing is downloaded. Earlier runs must be loaded."""
+    splits = split(dataset, recipe.train)
+    earlier, further = earlier_ensembles(recipe), trains_further(recipe)
+    task = earlier[0].coding.task if earlier else dataset.task
+    if earlier:
+        splits = for_earlier_runs(splits, recipe, dataset)
+        learners = earlier[0].learners if further else as_models(earlier)
+        aggregator = recipe.aggregator or (earlier[0].aggregation if further else None)
+        recipe = evolve(recipe, learner=learners, aggregator=aggregator)
+    if further:
+        preprocessing = copy.deepcopy(earlier[0].preprocessing).cpu()
+    else:
+        task = task.fitted_to(splits.train.targets)
+        preprocessing = own_preprocessing(recipe.learner) or preprocessing_for_learners(dataset, recipe).float()
+
+    weighting = Weighting.of(task, recipe.train, splits.train)
+    data = DataInfo(
+        task=task,
+        input_shape=preprocessing.input_shape,
+        rows=len(splits.train),
+        validation_rows=len(splits.validation),
+        preprocessing=preprocessing,
+    )
+    weighted = weighting.by_class is not None or splits.train.weights is not None
+    plan = make_plan(recipe, data, catalog, source, weighted=weighted, further=further)
+    notes: list[str] = []
+    if further:
+        ensemble = continued(earlier[0], plan, recipe.seed)
+    else:
+        plan, notes = with_first_weights(plan, preprocessing.input_shape)
+        room = room_for_training()
+        ensemble = build_ensemble(preprocessing, plan.models, plan.aggregator, plan.coding, recipe.seed, room)
+    job = Job(
+        ensemble=ensemble,
+        plan=plan,
+        splits=splits,
+        weighting=weighting,
+        seed=recipe.seed,
+        speed=recipe.speed,
+        notes=(*splits.notes, *notes),
+    )
+    Sampler(job)
+    return evolve(job, code=dry_run(job, source))
