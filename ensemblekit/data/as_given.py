@@ -58,6 +58,11 @@ class AsGiven(ArrayInputs):
 
     def _parts(self, raw: Any, size: int) -> Iterator[np.ndarray]:
         if is_picture_list(raw):
+            if self._divisor != 255:
+                raise UsageError(
+                    "the model trained on tensors, and not on PIL images or files. Pass the pictures through the "
+                    "transform that the training rows had."
+                )
             grey = self.shape[:1] == (1,)
             raw = [picture_planes(picture, grey=grey) for picture in raw]
         if not is_ragged(raw):

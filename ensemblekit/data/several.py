@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from ensemblekit.contracts.arrays import is_sparse
 from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.inputs import Inputs, count_rows
 from ensemblekit.contracts.preprocessing import Preprocessing
@@ -88,7 +89,7 @@ class _OneInput(Rows):
 
 def several_inputs(x: Any) -> dict[str, Any] | None:
     """By name, if `x` is a dict of inputs, or a tuple of arrays that have equally many rows."""
-    if isinstance(x, Mapping):
+    if isinstance(x, Mapping) and not is_sparse(x):
         return {str(name): part for name, part in x.items()}
     if isinstance(x, tuple) and x and all(getattr(part, "shape", ()) for part in x):
         if len({part.shape[0] for part in x}) > 1:

@@ -1,5 +1,6 @@
 """Every shipped component keeps the contract that outsiders' components are held to."""
 
+import copy
 import itertools
 import random
 
@@ -9,7 +10,21 @@ import torch
 from torch import nn
 
 import ensemblekit
-from ensemblekit import Aggregator, Decomposition, Diversity, Learner, UsageError, component
+import example_plugin
+from ensemblekit import (
+    Aggregator,
+    Controller,
+    Decomposition,
+    Diversity,
+    EditStage,
+    Learner,
+    Method,
+    Phase,
+    Stage,
+    TaskLoss,
+    UsageError,
+    component,
+)
 from ensemblekit.builtin.learners.architectures import Mlp
 from ensemblekit.contracts.kinds import KINDS
 from ensemblekit.model.storage import load_ensemble, save_ensemble
@@ -148,3 +163,52 @@ def test_a_notebooks_component_needs_no_package(catalog, tiny_npz, tmp_path):
     assert ensemblekit.load(tmp_path, catalog=catalog).learners == (Forgetful(),) * 2
     with pytest.raises(UsageError, match="no learner called 'forgetful'"):
         ensemblekit.load(tmp_path)
+
+
+@component
+class Remembering(Controller):
+    """Hands each epoch's weights to a list."""
+
+    name = "remembering"
+
+    def after_epoch(self, figures, state):
+        self.kept.append(copy.deepcopy(figures.members[0].state_dict()))
+        return []
+
+
+def collecting(kept_for):
+    @component
+    class Collecting(Method):
+        """Ends with the first member as it was after its first epoch, which it keeps outside the checkpoint."""
+
+        name = "collecting"
+
+        def plan(self, setup):
+            kept, controller = kept_for(self), Remembering()
+            object.__setattr__(controller, "kept", kept)
+            train = Stage(phases=(Phase(objectives=(TaskLoss(),)),), controllers=(controller,))
+
+            def edit(ensemble):
+                if kept:
+                    ensemble.members[1].load_state_dict(kept[-3:][0])
+
+            return setup.plan(2, [train, EditStage(name="recall", edit=edit)])
+
+    return Collecting()
+
+
+@pytest.mark.parametrize("where", ["closure", "instance", "class"])
+def test_state_outside_the_checkpoint_is_caught(where):
+    everywhere = []
+    kept_for = {
+        "closure": lambda _: [],
+        "instance": lambda own: vars(own).setdefault("kept", []),
+        "class": lambda _: everywhere,
+    }
+    with pytest.raises(AssertionError, match="stopped and resumed"):
+        check_component(collecting(kept_for[where]))
+
+
+@pytest.mark.parametrize("cls", example_plugin.COMPONENTS)
+def test_state_in_the_checkpoint_passes(cls):
+    check_component(cls())

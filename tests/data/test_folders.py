@@ -10,7 +10,7 @@ from ensemblekit import Train, UsageError
 from ensemblekit.builtin.sources import ImageFolder
 from ensemblekit.contracts.train import Augment
 from ensemblekit.data.augmentation import apply_zooms, draw_zooms
-from ensemblekit.data.pictures import read_picture
+from ensemblekit.data.pictures import picture_form, picture_planes, read_picture
 from helpers import pictures, same, tables, weights
 
 GREY = np.add.outer(np.arange(16) * 12, np.arange(24) * 2).astype(np.uint8)
@@ -102,3 +102,11 @@ def test_zooms_stay_inside_the_image_and_keep_their_least_area():
     assert 0.25 <= zooms[..., :2].det().min() < 0.3
     images = torch.rand(1, 3, 5, 7)
     torch.testing.assert_close(apply_zooms(images, torch.eye(2, 3)[None]), images)
+
+
+@pytest.mark.parametrize("ending", ["png", "tiff", "jpg", "webp"])
+def test_a_turned_picture_reports_its_upright_sides(ending, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (12, 8)).save(path := tmp_path / f"turned.{ending}", exif=exif)
+    assert picture_form(path)[0] == picture_planes(path, grey=False).shape[1:] == (12, 8)

@@ -1,10 +1,17 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 
 import ensemblekit
-from ensemblekit.engine.devices import choose_device
-from helpers import pictures, same, tables, weights
+from ensemblekit import Ensemble, Needs, UsageError
+from ensemblekit.contracts.fused_optimizers import kernels_work
+from ensemblekit.engine.devices import choose_device, move_ensemble, training_on
+from ensemblekit.engine.world import joined_world
+from ensemblekit.model.backends.choice import choose_group
+from ensemblekit.model.backends.loop import LoopGroup
+from helpers import make_job, picture_arrays, pictures, same, tables, trained, weights
 
 
 @pytest.mark.parametrize(("cuda", "mps", "chosen"), [(1, True, "cuda:0"), (0, True, "mps"), (0, False, "cpu")])
@@ -35,3 +42,56 @@ def test_bfloat16_learns_and_keeps_float32_weights(tiny_npz, tmp_path):
     result = ensemblekit.run(tables("fdl", train={"precision": "bfloat16"}), data=tiny_npz, out=tmp_path)
     assert result.metrics["test"]["accuracy"] > 0.9
     assert {parameter.dtype for parameter in result.ensemble.parameters()} == {torch.float32}
+
+
+def test_training_on_cuda_leaves_the_callers_precision_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    before, torch.backends.cudnn.conv.fp32_precision = torch.backends.cudnn.conv.fp32_precision, "ieee"
+    try:
+        with training_on(torch.device("cuda", 0)):
+            assert (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark) == (True, False)
+            assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    finally:
+        torch.backends.cudnn.conv.fp32_precision = before
+    assert (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark) == (False, True)
+
+
+def test_torchrun_does_not_override_a_named_gpu(monkeypatch):
+    monkeypatch.setattr("ensemblekit.engine.world.choose_device", torch.device)
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES"), joined_world("cuda:1"):
+        pass
+
+
+def test_on_mps_nothing_is_channels_last(monkeypatch):
+    ensemble, mps = (
+        make_job(
+            tables({"name": "deep", "members": 2}, {"name": "resnet8", "width": 2}), picture_arrays(shape=(8, 8, 3))
+        ).ensemble,
+        torch.device("mps"),
+    )
+    images, move = torch.zeros(2, 8, 8, 3, dtype=torch.uint8), Ensemble.to
+    assert not ensemble.model_inputs(images).is_contiguous()
+    monkeypatch.setattr(Ensemble, "to", lambda self, *device, **options: self if device else move(self, **options))
+    monkeypatch.setattr(Ensemble, "device", mps)
+    move_ensemble(ensemble, mps)
+    assert all(weight.is_contiguous() for weight in ensemble.parameters())
+    assert ensemble.through_trunks(ensemble.preprocessing(images)).is_contiguous()
+    assert isinstance(
+        choose_group(list(ensemble.models), Needs(device=mps, input_shape=(3, 8, 8), training=True)), LoopGroup
+    )
+
+
+@pytest.mark.parametrize("optimizer", [{"name": "sgd", "momentum": 0.9}, {"name": "adam"}, {"name": "adamw"}], ids=str)
+def test_torch_optim_stands_in_if_the_private_kernels_are_gone(optimizer, monkeypatch):
+    recipe = tables(train={"optimizer": optimizer | {"weight_decay": 0.1}})
+    fused, _ = trained(recipe)
+    monkeypatch.delattr(torch, "_fused_adamw_")
+    kernels_work.cache_clear()
+    try:
+        assert not kernels_work()
+        torch.testing.assert_close(weights(trained(recipe)[0].ensemble), weights(fused.ensemble), atol=1e-4, rtol=1e-4)
+    finally:
+        kernels_work.cache_clear()

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from ensemblekit import RunError, UsageError
+import ensemblekit.testing
+from ensemblekit import Optimizer, RunError, UsageError, component
 from ensemblekit.engine.batches import batch_sizes
 from helpers import batches_of_stage, custom, make_job, picture_arrays, same, tables, train_job, trained, weights
 
@@ -140,3 +141,36 @@ def test_one_vs_one_members_see_only_their_own_classes():
 def test_what_cannot_work_is_refused_before_training(recipe, reason):
     with pytest.raises(UsageError, match=reason):
         make_job(recipe)
+
+
+def test_the_order_in_which_a_phase_lists_members_changes_nothing():
+    first, second = (
+        trained(tables(custom({"objectives": ["ensemble"], "members": order}, members=3), decomposition="one_vs_all"))[
+            0
+        ]
+        for order in ([0, 1, 2], [2, 0, 1])
+    )
+    assert same(weights(first.ensemble), weights(second.ensemble))
+
+
+def test_diversity_losses_stay_out_of_fdls_pretraining():
+    _, state = trained(tables("fdl", diversity=["cka"]))
+    assert ["cka" in str(record["losses"]) for record in state.history] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["Muon", "Adafactor"])
+def test_an_optimizer_that_is_not_elementwise_steps_each_member_alone_and_resumes(name):
+    @component
+    class Whole(Optimizer):
+        """Looks at whole matrices."""
+
+        name = "whole"
+
+        def build(self, groups):
+            return getattr(torch.optim, name)(
+                [own | {"params": [p for p in own["params"] if p.dim() == 2]} for own in groups]
+            )
+
+    stacked, looped = (trained(tables(train={"optimizer": Whole(), "stack": stack}))[0] for stack in (True, False))
+    assert same(weights(stacked.ensemble), weights(looped.ensemble))
+    ensemblekit.testing.check_component(Whole())

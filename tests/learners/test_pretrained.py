@@ -9,7 +9,7 @@ import torchvision
 import ensemblekit
 from ensemblekit import UsageError
 from ensemblekit.recipe.loading import load_recipe
-from helpers import CATALOG, picture_arrays, tables
+from helpers import CATALOG, make_job, picture_arrays, tables
 
 LEARNERS = {
     "timm": {"name": "timm", "model": "test_resnet.r160_in1k", "pretrained": True},
@@ -77,3 +77,16 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(UsageError, match=r'pip install "\.\[timm\]"'):
         load_recipe(tables(learner=LEARNERS["timm"]), CATALOG)
+
+
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_a_vision_transformer_of_a_fixed_size_takes_images_of_another(library, hub, monkeypatch):
+    def tiny(patch_size, image_size=224, num_classes=1000, **_):
+        return torchvision.models.VisionTransformer(image_size, patch_size, 1, 1, 8, 8, num_classes=num_classes)
+
+    monkeypatch.setattr(torchvision.models.vision_transformer, "_vision_transformer", tiny)
+    learner = {"name": library, "model": "test_vit.r160_in1k" if library == "timm" else "vit_b_16", "pretrained": True}
+    ensemble = make_job(tables(learner=learner, train={"image_size": 32})).ensemble
+    assert ensemble.predict_proba(picture_arrays()["x_test"][:2]).shape == (2, 3)
+    original, loaded = hub[0].state_dict(), ensemble.members[0].backbone.state_dict()
+    assert all(torch.equal(own, original[name]) for name, own in loaded.items() if "pos_embedding" not in name)

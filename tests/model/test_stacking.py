@@ -13,7 +13,7 @@ from ensemblekit.model.backends.loop import LoopGroup
 from ensemblekit.model.backends.stacking.group import StackedGroup
 from ensemblekit.model.backends.stacking.products import WideLinear
 from ensemblekit.model.builder import build_model
-from helpers import CATALOG, CPU, make_job, tables, train_job, trained
+from helpers import CATALOG, CPU, make_job, quick_fit, tables, train_job, trained, vectors
 
 SHAPE = (3, 12, 12)
 OPTIONS = {
@@ -164,3 +164,15 @@ def test_a_wide_linear_layer_gives_the_plain_products_and_gradients():
     inputs, weight = (torch.randn(rows, 5, dtype=torch.float64, requires_grad=True) for rows in (3, 4))
     torch.testing.assert_close(WideLinear.apply(inputs, weight), inputs @ weight.T)
     assert torch.autograd.gradcheck(lambda *both: WideLinear.apply(*both).relu_(), (inputs, weight))
+
+
+def test_a_weight_that_the_forward_pass_reads_itself_is_not_frozen_into_a_stack():
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.gate = nn.Linear(6, 3), nn.Parameter(torch.ones(()))
+
+        def forward(self, rows):
+            return self.linear(rows) * self.gate
+
+    assert all(member.gate > 1.1 for member in quick_fit(Gated, *vectors()).members)
