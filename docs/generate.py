@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 import ensemblekit
-from ensemblekit import Train
+from ensemblekit import Speed, Train
 from ensemblekit.cli.listing import option_rows
 from ensemblekit.cli.main import main
 from ensemblekit.contracts.kinds import KINDS
@@ -28,7 +28,13 @@ def commands() -> str:
 def components() -> str:
     parts = ["# Components and their options", f"{NOTICE} `ensemblekit list KIND NAME` shows the same in a terminal."]
     parts.append("## Tables of a recipe")
-    tables = {"[train]": Train, "train.augment": Augment, "A stage": ensemblekit.Stage, "A phase": ensemblekit.Phase}
+    tables = {
+        "[train]": Train,
+        "[speed]": Speed,
+        "train.augment": Augment,
+        "A stage": ensemblekit.Stage,
+        "A phase": ensemblekit.Phase,
+    }
     for title, table in (tables | {"A phase's values": ensemblekit.Ramp}).items():
         parts += section(title, table)
     catalog = ensemblekit.discover()

@@ -1,6 +1,7 @@
 """A caller's numbers as arrays and tensors."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,3 +48,17 @@ def check_finite(array: np.ndarray, what: str) -> None:
     if not (finite := np.isfinite(array)).all():
         row = int(np.argmin(finite.reshape(len(array), -1).all(1)))
         raise RowError(f"{what} has NaN or an infinite value, first in row {{row}}.", row)
+
+
+def by_rows(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """A function that takes each row alone, applied a part at a time so that its intermediate results stay small."""
+    rows = len(tensors[0])
+    size = max(1, limits.NUMBERS_AT_A_TIME // math.prod(tensors[0].shape[1:]))
+    first = function(*(tensor[:size] for tensor in tensors))
+    if rows <= size:
+        return first
+    whole = first.new_empty(rows, *first.shape[1:])
+    whole[:size] = first
+    for start in range(size, rows, size):
+        whole[start : start + size] = function(*(tensor[start : start + size] for tensor in tensors))
+    return whole

@@ -20,7 +20,8 @@ class Decoder(nn.Module):
 
     def member_targets(self, targets: Tensor, members: Tensor) -> Tensor:
         """From targets (1 or n, B, ...) to what the loss of the n numbered members takes, (n, B, ...)."""
-        targets = targets.expand(len(members), *targets.shape[1:])
+        if targets.shape[0] != members.shape[0]:
+            targets = targets.expand(members.shape[0], *targets.shape[1:])
         return targets if self.coding.matrix is None else self.matrix[members].gather(1, targets)
 
     def plain_scores(self, outputs: Tensor) -> Tensor:

@@ -54,20 +54,20 @@ class _Fused:
     def _update(self, parameters: list[Tensor], gradients: list[Tensor], rate: float) -> None:
         raise NotImplementedError
 
-    def _kept(self, key: str, parameters: list[Tensor]) -> list[Tensor]:
-        """That part of each parameter's state, which starts at zero."""
+    def _kept(self, parameters: list[Tensor], *keys: str) -> list[list[Tensor]]:
+        """Those parts of each parameter's state, which start at zero."""
         states = [self.state[parameter] for parameter in parameters]
         for parameter, state in zip(parameters, states, strict=True):
-            if key not in state:
+            for key in () if state else keys:
                 state[key] = (
                     parameter.new_zeros((), dtype=torch.float32) if key == "step" else torch.zeros_like(parameter)
                 )
-        return [state[key] for state in states]
+        return [[state[key] for state in states] for key in keys]
 
 
 class FusedSgd(_Fused):
     def _update(self, parameters: list[Tensor], gradients: list[Tensor], rate: float) -> None:
-        momenta = self._kept("momentum_buffer", parameters) if self._options["momentum"] else []
+        momenta = self._kept(parameters, "momentum_buffer")[0] if self._options["momentum"] else []
         torch._fused_sgd_(
             parameters, gradients, momenta, lr=rate, dampening=0, maximize=False, is_first_step=False, **self._options
         )
@@ -79,7 +79,7 @@ class FusedAdam(_Fused):
         self._kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
 
     def _update(self, parameters: list[Tensor], gradients: list[Tensor], rate: float) -> None:
-        means, squares, steps = (self._kept(key, parameters) for key in ("exp_avg", "exp_avg_sq", "step"))
+        means, squares, steps = self._kept(parameters, "exp_avg", "exp_avg_sq", "step")
         torch._foreach_add_(steps, 1)
         self._kernel(
             parameters, gradients, means, squares, [], steps, lr=rate, amsgrad=False, maximize=False, **self._options

@@ -35,7 +35,7 @@ def map_inputs(change: Callable[[Tensor], Tensor], inputs: Inputs) -> Inputs:
 
 
 def tensors_of(inputs: Inputs) -> list[Tensor]:
-    return list(named_tensors(inputs).values())
+    return list(named_tensors(inputs).values()) if isinstance(inputs, dict) else [inputs]
 
 
 def named_tensors(inputs: Inputs, prefix: str = "") -> dict[str, Tensor]:
@@ -57,10 +57,14 @@ def count_rows(inputs: Inputs) -> int:
 
 
 def take_rows(inputs: Inputs, places: Tensor | slice | int | None) -> Inputs:
-    return map_inputs(lambda tensor: tensor[places], inputs)
+    if isinstance(inputs, dict):
+        return {name: take_rows(part, places) for name, part in inputs.items()}
+    return inputs[places]
 
 
 def move_inputs(inputs: Inputs, device: torch.device) -> Inputs:
+    if isinstance(inputs, Tensor) and inputs.device == device:
+        return inputs
     # Only CUDA keeps the source of an asynchronous copy alive until it is done.
     return map_inputs(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), inputs)
 
@@ -100,7 +104,7 @@ def scores_in(result: Any) -> Any:
 
 def run_model(model: Callable[..., Any], inputs: Inputs) -> Tensor:
     """Its outputs (B, K) or (k, B, K), also if it ends by squeezing an axis of size 1 away."""
-    outputs: Tensor = scores_in(call_module(model, inputs))
+    outputs: Tensor = scores_in(call_module(model, inputs) if isinstance(inputs, dict) else model(inputs))
     if isinstance(outputs, Tensor) and outputs.dim() < 2:
         return outputs.reshape(count_rows(inputs), -1)
     return outputs

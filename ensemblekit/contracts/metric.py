@@ -33,7 +33,7 @@ class Metric(Component, ABC):
 
     @abstractmethod
     def build(self) -> Callable[..., Tensor]:
-        """A function of answers and targets, as float64 on the CPU, giving one number or one for each class."""
+        """A function of answers and targets on the CPU, giving one number or one for each class."""
 
     def build_for(self, kind: str) -> Callable[..., Tensor]:
         """The same for one of several kinds of task, if it differs between them."""

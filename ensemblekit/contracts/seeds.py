@@ -17,9 +17,9 @@ import torch
 _CPU = torch.device("cpu")
 
 # Modules draw from torch's default stream, of which a process has one. Threads take turns with it.
-_turn = threading.RLock()
+turn = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
+    os.register_at_fork(before=turn.acquire, after_in_parent=turn.release, after_in_child=turn.release)
 
 
 def derive_seed(*place: int | str) -> int:
@@ -41,7 +41,7 @@ def reseed(seed: int, device: torch.device) -> None:
 @contextmanager
 def drawing(seed: int, device: torch.device = _CPU) -> Iterator[None]:
     """torch's streams are seeded inside the block, and as the caller left them after it."""
-    with _turn:
+    with turn:
         state = torch.default_generator.get_state()
         accelerator = None if device.type == "cpu" else torch.get_device_module(device)
         device_state = accelerator and accelerator.get_rng_state(device)

@@ -61,7 +61,7 @@ class Batches:
         zooms = draw_zooms(augment, sum(sizes), random).to(device).split(sizes) if augment.zoom < 1 else ()
 
         def by_model(tensor: Tensor) -> Tensor:
-            return torch.unflatten(tensor, 0, (len(order), -1))
+            return torch.unflatten(tensor, 0, (len(self._pools), -1))
 
         for step, prepared in enumerate(self._rows.read(places[first_step:], seed + first_step), first_step):
             inputs: Any = move_inputs(prepared, device)

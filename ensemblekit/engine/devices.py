@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
+import numpy as np
 import torch
+from torch.nn import functional
 
 from ensemblekit.contracts.errors import EnsemblekitError, RunError, UsageError, suggest
 from ensemblekit.contracts.inputs import take_rows
 from ensemblekit.contracts.seeds import drawing
 from ensemblekit.model.backends.loop import LoopGroup
 from ensemblekit.model.ensemble import Ensemble
-from ensemblekit.model.probing import probe_inputs
+from ensemblekit.model.probing import probe_inputs, probe_outputs
 
 _LACK_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory")
 
@@ -29,9 +32,29 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def move_ensemble(ensemble: Ensemble, device: torch.device) -> None:
-    if device.type == "mps":  # Its backward passes of pooling and batch norm mishandle channels-last.
+    """Channels-last gives wrong gradients in MPS's pooling and batch norm, and in CUDA's padded average pooling.
+
+    These are pytorch/pytorch's 175189, 175190 and 188344.
+    """
+    if device.type == "mps" or (device.type == "cuda" and _has_padded_average(ensemble)):
+        ensemble.channels_last = False
         ensemble.to(memory_format=torch.contiguous_format)
     ensemble.to(device)
+
+
+def _has_padded_average(ensemble: Ensemble) -> bool:
+    found = []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+            options = options or {}
+            if function is functional.avg_pool2d:
+                found.append(np.any(arguments[3] if len(arguments) > 3 else options.get("padding", 0)))
+            return function(*arguments, **options)
+
+    with Watching():
+        probe_outputs(ensemble)
+    return any(found)
 
 
 def settle_on(ensemble: Ensemble, device: torch.device, *, may_leave: bool, training: bool) -> str | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ensemblekit.contracts import limits
+from ensemblekit.contracts.arrays import by_rows
 from ensemblekit.contracts.controller import Validation
 from ensemblekit.contracts.criterion import Criterion, weighted_mean
 from ensemblekit.contracts.inputs import precise
@@ -49,6 +50,12 @@ class HeldOut:
     def forget(self, models: Iterable[int]) -> None:
         self._stale.update(models)
 
+    def release(self) -> Tensor:
+        """The final outputs, which it then keeps no longer. Other ranks may have left already, so none is asked."""
+        outputs = self.outputs(World())
+        del self._outputs
+        return outputs
+
     @torch.no_grad()
     def outputs(self, world: World) -> Tensor:
         """Where a member trained on a row, its family's members that did not stand in for it. Ranks share the work."""
@@ -84,13 +91,16 @@ class HeldOut:
         outputs = self.outputs(self._job.world)
         numbers = torch.arange(plan.coding.members, device=ensemble.device)
         targets = ensemble.decoder.member_targets(self.targets[None], numbers)
-        size = max(1024, limits.NUMBERS_AT_A_TIME // (outputs.shape[0] * outputs.shape[2]))
-        parts = list(zip(outputs.split(size, 1), targets.split(size, 1), strict=True))
+        size = max(1, limits.NUMBERS_AT_A_TIME // (outputs.shape[0] * outputs.shape[2]))
+        if plan.coding.matrix is not None:  # A binary loss compares rows, so it needs them all at once.
+            size = len(self)
+        parts = zip(outputs.split(size, 1), targets.split(size, 1), strict=True)
         losses = torch.cat([self._losses.of_members(*part, numbers) for part in parts], 1)
         counts = self.mask if self.weights is None else self.mask * self.weights
 
-        scores = torch.cat([self._scores_so_far(own, plan.members_of(trained)) for own, _ in parts])
-        loss = weighted_mean(self._losses.of_ensemble(scores, self.targets), self.weights).item()
+        members = plan.members_of(trained)
+        scores = by_rows(lambda part: self._scores_so_far(part.transpose(0, 1), members), outputs.transpose(0, 1))
+        loss = weighted_mean(by_rows(self._losses.of_ensemble, scores, self.targets), self.weights).item()
         right = plan.coding.task.right(scores, self.targets)
         value = None if metric is None else self._metric(metric, scores)
         return Validation(

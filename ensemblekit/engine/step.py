@@ -40,7 +40,7 @@ class TrainingStep(Step):
     ) -> None:
         self.members, self.rate, self.coding = active.numbers, rate, context.plan.coding
         self.inputs, self.targets, self.rows, self.weights = batch
-        count = len(batch.targets)
+        count = batch.targets.shape[0]
         if count > 1 and len(active.models) < count:
             self.inputs = take_rows(batch.inputs, active.places)
         if count > 1 and not len(active.models) == len(active.members) == count:

@@ -18,7 +18,7 @@ def copy_module(module: M, memo: dict[int, Any] | None = None) -> M:
 def spare_computed_weights(module: nn.Module, memo: dict[int, Any]) -> None:
     """deepcopy refuses a lazy layer's buffers, and the computed weight that the older norms leave on their layer."""
     for buffer in filter(nn.parameter.is_lazy, module.buffers()):
-        memo[id(buffer)] = nn.UninitializedBuffer(dtype=buffer.dtype)
+        memo[id(buffer)] = nn.UninitializedBuffer()
     for layer in module.modules():
         for value in vars(layer).values():
             if isinstance(value, Tensor) and not value.is_leaf:

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ensemblekit.contracts import limits
 from ensemblekit.contracts.aggregator import Aggregator
+from ensemblekit.contracts.arrays import by_rows
 from ensemblekit.contracts.coding import Coding
 from ensemblekit.contracts.decoder import Decoder
 from ensemblekit.contracts.errors import UsageError
@@ -41,6 +42,7 @@ class Ensemble(nn.Module):
 
     learners: each model's.
     metrics: the figures of the run that trained it, as in metrics.json.
+    channels_last: images may be laid out so on its device.
     training_rows: what it knows of the rows that it trained on.
     """
 
@@ -62,6 +64,7 @@ class Ensemble(nn.Module):
         self.coding = coding
         self.metrics: dict[str, Any] = {}
         self.training_rows = TrainingRows()
+        self.channels_last = True
         self.learners = tuple(learners)
         self.aggregation = aggregation
         self.preprocessing = preprocessing
@@ -97,7 +100,7 @@ class Ensemble(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.temperature.device
+        return cast("Tensor", self._buffers["temperature"]).device  # In a tenth of the time of the attribute.
 
     @property
     def out_of_fold(self) -> np.ndarray:
@@ -151,7 +154,7 @@ class Ensemble(nn.Module):
         return self.through_trunks(self.preprocessing(move_inputs(prepared, self.device)))
 
     def through_trunks(self, preprocessed: Inputs) -> Inputs:
-        if self.device.type == "mps":  # Some of its backward passes mishandle channels-last.
+        if not self.channels_last:
             preprocessed = map_inputs(Tensor.contiguous, preprocessed)
         return self.trunks.forward(preprocessed) if len(self.trunks) else preprocessed
 
@@ -179,15 +182,15 @@ class Ensemble(nn.Module):
     ) -> Iterator[Tensor]:
         """Outputs for prepared batches, or for ones that are `ready` for the models."""
         chosen = list(self.models) if models is None else [self.models[model] for model in models]
-        batches = iter(batches)
+        batches, device = iter(batches), self.device
         first = list(itertools.islice(batches, _BATCHES_WORTH_SET_UP))
         group, shape = None, None
         for batch in itertools.chain(first, batches):
             with evaluating(chosen), self._naming_other_shapes(None if ready else batch):
-                inputs = move_inputs(batch, self.device) if ready else self.model_inputs(batch)
+                inputs = move_inputs(batch, device) if ready else self.model_inputs(batch)
                 if group is None:
                     shape = self.fixed_shape(inputs) if len(first) == _BATCHES_WORTH_SET_UP else None
-                    group = choose_group(chosen, Needs(device=self.device, input_shape=shape))
+                    group = choose_group(chosen, Needs(device=device, input_shape=shape))
                 fits = shape is None or shape == shape_of(inputs)
                 outputs = (group if fits else LoopGroup(chosen)).forward(take_rows(inputs, None))
             yield outputs
@@ -195,6 +198,8 @@ class Ensemble(nn.Module):
     def fixed_shape(self, inputs: Inputs) -> tuple[int, ...] | None:
         """The shape of a row of these models' inputs, if all rows are floats of that shape."""
         if isinstance(inputs, dict) or self.preprocessing.free_axes or isinstance(self.preprocessing, PerModel):
+            return None
+        if inputs.dim() > 2 and not self.channels_last:  # Stacked planes would be.
             return None
         return tuple(inputs.shape[1:]) if inputs.is_floating_point() else None
 
@@ -207,15 +212,20 @@ class Ensemble(nn.Module):
 
     def scores_of(self, outputs: Tensor) -> Tensor:
         """The aggregator's scores (R, C) for any number of rows."""
-        rows = max(1024, limits.NUMBERS_AT_A_TIME // (outputs.shape[0] * outputs.shape[2]))
         with evaluating([self.aggregator]):
-            return torch.cat([self.aggregator(part) for part in outputs.split(rows, 1)])
+            return by_rows(lambda part: self.aggregator(part.transpose(0, 1)), outputs.transpose(0, 1))
 
     def measured(self, metric: Metric, scores: Tensor) -> Tensor:
-        """What that metric is given for these scores, as float64 on the CPU."""
-        task = self.coding.task
-        answers = precise(task.measured(metric.kind_for(task) or "", scores, self.temperature.to(scores.device)))
-        return task.shifted(answers, self.decision_shift) if metric.decides else answers
+        """What that metric is given for these scores, on the CPU: float64, unless there are very many."""
+        task, temperature = self.coding.task, self.temperature.to(scores.device)
+        many = scores.numel() > limits.NUMBERS_AT_A_TIME
+
+        def shown(part: Tensor) -> Tensor:
+            answers = task.measured(metric.kind_for(task) or "", part, temperature).cpu()
+            answers = answers if many else answers.double()
+            return task.shifted(answers, self.decision_shift) if metric.decides else answers
+
+        return by_rows(shown, scores)
 
     def calibrate(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:
         self.temperature.fill_(self.coding.task.fit_temperature(self.scores_of(outputs), targets, weights))
@@ -262,7 +272,7 @@ _EMPTY = "the input has no rows."
 def _joined(parts: Iterable[Tensor], axis: int) -> Tensor:
     if not (tensors := list(parts)):
         raise UsageError(_EMPTY)
-    return torch.cat(tensors, axis)
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)
 
 
 def _count_numbers(shape: Shape) -> int:

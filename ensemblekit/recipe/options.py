@@ -1,5 +1,6 @@
 """The options of a component: their types in words, and their values as TOML tables."""
 
+import functools
 import json
 import types
 import typing
@@ -25,7 +26,8 @@ PLAIN_TYPES: dict[Any, str] = {
 }
 
 
-def option_types(cls: type) -> dict[str, Any]:
+@functools.lru_cache(1024)
+def option_types(cls: type) -> Mapping[str, Any]:
     hints = typing.get_type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in attrs.fields(cls) if field.metadata != UNSAVED}
 

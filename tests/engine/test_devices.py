@@ -3,15 +3,15 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from torch import nn
 
 import ensemblekit
-from ensemblekit import Ensemble, Needs, UsageError
+from ensemblekit import Ensemble, UsageError
 from ensemblekit.contracts.fused_optimizers import kernels_work
 from ensemblekit.engine.devices import choose_device, move_ensemble, training_on
 from ensemblekit.engine.world import joined_world
-from ensemblekit.model.backends.choice import choose_group
-from ensemblekit.model.backends.loop import LoopGroup
-from helpers import make_job, picture_arrays, pictures, same, tables, trained, weights
+from helpers import pictures, quick_fit, same, tables, trained, weights
 
 
 @pytest.mark.parametrize(("cuda", "mps", "chosen"), [(1, True, "cuda:0"), (0, True, "mps"), (0, False, "cpu")])
@@ -65,23 +65,18 @@ def test_torchrun_does_not_override_a_named_gpu(monkeypatch):
         pass
 
 
-def test_on_mps_nothing_is_channels_last(monkeypatch):
-    ensemble, mps = (
-        make_job(
-            tables({"name": "deep", "members": 2}, {"name": "resnet8", "width": 2}), picture_arrays(shape=(8, 8, 3))
-        ).ensemble,
-        torch.device("mps"),
-    )
-    images, move = torch.zeros(2, 8, 8, 3, dtype=torch.uint8), Ensemble.to
-    assert not ensemble.model_inputs(images).is_contiguous()
-    monkeypatch.setattr(Ensemble, "to", lambda self, *device, **options: self if device else move(self, **options))
-    monkeypatch.setattr(Ensemble, "device", mps)
-    move_ensemble(ensemble, mps)
-    assert all(weight.is_contiguous() for weight in ensemble.parameters())
-    assert ensemble.through_trunks(ensemble.preprocessing(images)).is_contiguous()
-    assert isinstance(
-        choose_group(list(ensemble.models), Needs(device=mps, input_shape=(3, 8, 8), training=True)), LoopGroup
-    )
+@pytest.mark.parametrize(("device", "padding", "safe"), [("mps", 0, False), ("cuda", 1, False), ("cuda", 0, True)])
+def test_channels_last_is_not_used_where_torch_gets_its_gradients_wrong(device, padding, safe, monkeypatch):
+    def pooling():
+        return nn.Sequential(nn.Conv2d(3, 3, 3), nn.AvgPool2d(3, 1, padding), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+
+    images, labels = pictures(30, shape=(8, 8, 3))
+    ensemble, move = quick_fit(pooling, [Image.fromarray(image) for image in images], labels, epochs=1), Ensemble.to
+    monkeypatch.setattr(Ensemble, "to", lambda self, *to, **options: self if to else move(self, **options))
+    move_ensemble(ensemble, torch.device(device))
+    inputs = ensemble.model_inputs(torch.tensor(images).permute(0, 3, 1, 2))
+    assert [ensemble.models[0][0].weight.is_contiguous(), inputs.is_contiguous()] == [not safe] * 2
+    assert (ensemble.fixed_shape(inputs) is not None) == safe
 
 
 @pytest.mark.parametrize("optimizer", [{"name": "sgd", "momentum": 0.9}, {"name": "adam"}, {"name": "adamw"}], ids=str)

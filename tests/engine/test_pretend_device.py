@@ -12,6 +12,8 @@ from ensemblekit.engine.phase import PhaseRun
 from helpers import CATALOG, same, tables, weights
 from pretend_device import DEVICE, pretend_device
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*to a meta parameter")  # On this device that does copy.
+
 TRAIN = {"epochs": 3, "batch_size": 40, "validation": 0.5, "augment": {"flip": True, "crop": 1}, "clip": 5}
 DROPOUT = {"name": "mlp", "hidden": [8], "dropout": 0.2}
 FEW = {"snapshot", "fast_geometric", "checkpoint", "gradient_boosting", "mc_dropout", "deep", "bagging", "fusion"}

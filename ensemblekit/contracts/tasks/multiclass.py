@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ensemblekit.contracts.arrays import by_rows
 from ensemblekit.contracts.errors import UsageError, suggest
 from ensemblekit.contracts.inputs import precise
 from ensemblekit.contracts.tasks.base import Label, Task
@@ -101,7 +102,7 @@ class Multiclass(Task):
         wanted = (1 - soft) * scores.gather(1, targets[:, None])[:, 0] + soft * scores.mean(1)
 
         def slope(temperature: float) -> Tensor:
-            excess = torch.linalg.vecdot((scores / temperature).softmax(1), scores) - wanted
+            excess = by_rows(lambda own: torch.linalg.vecdot((own / temperature).softmax(1), own), scores) - wanted
             return precise(excess if weights is None else excess * weights).sum()
 
         return find_temperature(slope)

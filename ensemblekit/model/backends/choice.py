@@ -1,7 +1,6 @@
 """The fixed rule that picks a group. It looks at architectures and sizes and never at a clock, so runs repeat."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 
 from torch import nn
@@ -20,12 +19,11 @@ _MOST_CHANNELS_ON_CPU = 16
 
 def choose_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:
     """The members' own group if their class offers one; else stacked members where that pays; else the plain loop."""
-    if share_weights(members):
-        return LoopGroup(members)
     kinds = {type(member) for member in members}
     make_group = getattr(kinds.pop(), "make_group", None) if len(kinds) == 1 else None
-    hooked = any(isinstance(hook, Pick) for member in members for hook in member._forward_pre_hooks.values())
-    own: MemberGroup | None = make_group(members, needs) if make_group and not hooked else None
+    if not (make_group or needs.input_shape) or share_weights(members) or any(map(_picks_its_inputs, members)):
+        return LoopGroup(members)
+    own: MemberGroup | None = make_group(members, needs) if make_group else None
     if own:
         return own
     if needs.input_shape and not needs.training and _count_weights(members) <= _MOST_WEIGHTS:
@@ -42,11 +40,13 @@ def share_weights(models: Sequence[nn.Module]) -> bool:
     return len(set(parameters)) < len(parameters)
 
 
+def _picks_its_inputs(model: nn.Module) -> bool:
+    return any(isinstance(hook, Pick) for hook in model._forward_pre_hooks.values())
+
+
 def _stacking_pays(members: Sequence[nn.Module], needs: Needs) -> bool:
     widths = [layer.out_channels for layer in members[0].modules() if isinstance(layer, nn.Conv1d | nn.Conv2d)]
-    # Stacked images are channels-last, which some of MPS's backward passes mishandle.
-    most = {"cpu": _MOST_CHANNELS_ON_CPU, "mps": 0}.get(needs.device.type, math.inf)
-    narrow = max(widths, default=0) <= most
+    narrow = needs.device.type != "cpu" or max(widths, default=0) <= _MOST_CHANNELS_ON_CPU
     return 0 < _count_weights(members) <= _MOST_WEIGHTS and narrow
 
 

@@ -20,12 +20,14 @@ class LoopGroup(MemberGroup):
 
     def forward(self, inputs: Inputs) -> Tensor:
         seeds, outputs, first = self.next_seeds(), [], tensors_of(inputs)[0]
+        shared = take_rows(inputs, 0) if first.shape[0] == 1 else None
         for place, model in enumerate(self.members):
             if seeds:
                 reseed(seeds[place], first.device)
-            own = self._call(model, take_rows(inputs, place % first.shape[0]))
-            outputs.append(own if own.dim() == 3 else own[None])
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+            outputs.append(self._call(model, take_rows(inputs, place) if shared is None else shared))
+        if all(own.dim() == 2 for own in outputs):
+            return torch.stack(outputs)
+        return torch.cat([own if own.dim() == 3 else own[None] for own in outputs])
 
     def forward_tapped(self, inputs: Inputs, taps: Taps) -> tuple[Tensor, Features]:
         with taps.listening(self.members) as features:
@@ -55,7 +57,7 @@ class CompiledGroup(LoopGroup):
             return _compiled_call()(member, inputs)
         except TorchDynamoException as error:
             cause = str(error).splitlines()[0]
-            raise RunError(f"torch.compile failed ({cause}). Set train.compile to false.") from error
+            raise RunError(f"torch.compile failed ({cause}). Set speed.compile to false.") from error
 
 
 @functools.cache

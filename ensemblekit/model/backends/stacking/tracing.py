@@ -3,7 +3,6 @@
 import copy
 import random
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import fx, nn
 
-from ensemblekit.contracts.seeds import drawing_anywhere
+from ensemblekit.contracts.seeds import drawing, turn
 from ensemblekit.model.backends.loop import make_contiguous
 
 # A batch size that no layer's width is likely to share.
@@ -37,8 +36,8 @@ def trace(member: nn.Module, input_shape: tuple[int, ...], *, training: bool) ->
     if (weight := next(twin.parameters(), None)) is None:
         raise Unsupported("it has no weights")
     before = repr(_signature(twin))
-    # Prediction does not wait for its turn with the random streams, which a fit in another thread may hold.
-    with drawing_anywhere(0) if training else nullcontext(), torch.no_grad():
+    # No fit in another thread may draw meanwhile. Only train mode draws here, so prediction leaves the streams alone.
+    with drawing(0, weight.device) if training else turn, torch.no_grad():
         state = _random_state()
         try:
             graph = _record(twin)
@@ -99,7 +98,7 @@ class _ShapeRecorder(fx.Interpreter):
 
 
 def _random_state() -> tuple[Any, ...]:
-    return random.getstate(), repr(np.random.get_state(legacy=False)), bytes(torch.get_rng_state().numpy())
+    return random.getstate(), repr(np.random.get_state(legacy=False))
 
 
 def _signature(member: nn.Module) -> list[Any]:
