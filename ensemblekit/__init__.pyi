@@ -79,6 +79,7 @@ from .contracts.optimizers import Sgd as Sgd
 from .contracts.plan import Method as Method
 from .contracts.plan import Plan as Plan
 from .contracts.plan import Setup as Setup
+from .contracts.preprocessing import InputColumn as InputColumn
 from .contracts.preprocessing import Preprocessing as Preprocessing
 from .contracts.progress import Progress as Progress
 from .contracts.progress import Ramp as Ramp
@@ -102,6 +103,7 @@ from .contracts.tasks.base import Task as Task
 from .contracts.tasks.base import TaskKind as TaskKind
 from .contracts.tasks.labels import Labels as Labels
 from .contracts.tasks.labels import encode_labels as encode_labels
+from .contracts.tasks.log_regression import LogRegression as LogRegression
 from .contracts.tasks.multiclass import Multiclass as Multiclass
 from .contracts.tasks.multilabel import Multilabel as Multilabel
 from .contracts.tasks.regression import Regression as Regression
@@ -118,6 +120,7 @@ from .model.onnx_export import export as export
 from .model.own_modules.learner import OwnModule as OwnModule
 from .recipe.catalog import Catalog as Catalog
 from .recipe.discovery import discover as discover
+from .recipe.options import UNSAVED as UNSAVED
 from .recipe.references import Combine as Combine
 from .recipe.references import EarlierRun as EarlierRun
 from .recipe.references import InMemory as InMemory

@@ -141,7 +141,7 @@ class PredictedValues(Figure):
 
     name = "predicted_values"
     title = "Predictions against the truth"
-    tasks = ("regression", "variance")
+    tasks = ("regression", "log_regression", "variance")
 
     def applies(self, run: RunView) -> bool:
         return run.tested

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import attrs
@@ -27,6 +27,7 @@ class DataInfo:
     input_shape: one row's, or a dict of them for several inputs. An image's is (C, H, W).
     rows, validation_rows: how many there are to train on, and to validate on.
     preprocessing: the `Preprocessing`, for a learner that needs more of it than the shape.
+    sample: gives some training rows as models without a trunk get them, for a learner that follows their values.
     """
 
     task: Task
@@ -34,6 +35,7 @@ class DataInfo:
     rows: int = 0
     validation_rows: int = 0
     preprocessing: Any = None
+    sample: Callable[[], Any] | None = attrs.field(default=None, eq=False, repr=False)
 
 
 @attrs.frozen(kw_only=True)

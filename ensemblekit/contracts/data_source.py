@@ -62,6 +62,10 @@ class DataSource(Component, ABC):
         """The caller adds the rows' weights and groups."""
         raise NotImplementedError
 
+    def reading_like(self, preprocessing: Preprocessing) -> DataSource:
+        """This source for scoring a trained model, so that what was decided about the input is not guessed again."""
+        return self
+
     @classmethod
     def preprocessing_of(cls, kind: str) -> type[Preprocessing] | None:
         """Its own class of preprocessing of that kind, if it has one. Loading a saved model asks for it."""

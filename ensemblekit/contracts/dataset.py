@@ -13,7 +13,10 @@ from ensemblekit.contracts.tasks.labels import Labels
 
 @attrs.frozen(kw_only=True)
 class Dataset:
-    """`preprocessing` is not fitted yet. A part that is None will be cut from `train`."""
+    """`preprocessing` is not fitted yet. A part that is None will be cut from `train`.
+
+    rows_given: how many rows `train` had, if the source has left some of them out.
+    """
 
     task: Task
     preprocessing: Preprocessing
@@ -21,6 +24,12 @@ class Dataset:
     validation: Rows | None = None
     test: Rows | None = None
     notes: tuple[str, ...] = ()
+    rows_given: int | None = None
+
+    @property
+    def source_rows(self) -> int:
+        """How many rows the numbers of `train` refer to."""
+        return self.rows_given or int(self.train.index.max()) + 1
 
     def map_parts(self, change: Callable[[Rows], Rows]) -> "Dataset":
         parts = {"train": self.train, "validation": self.validation, "test": self.test}

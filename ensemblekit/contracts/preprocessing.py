@@ -1,13 +1,22 @@
 """From raw inputs to what models take. Training and prediction share it, and it is saved with the model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from torch import nn
 
+from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.inputs import Inputs
 from ensemblekit.contracts.rows import Rows
+
+
+class InputColumn(NamedTuple):
+    """A named part of the input: how it is read, in words, and its `places` in a prepared row."""
+
+    name: str
+    reading: str
+    places: tuple[int, ...]
 
 
 class Preprocessing(nn.Module, ABC):
@@ -35,6 +44,14 @@ class Preprocessing(nn.Module, ABC):
     def input_names(self) -> tuple[str, ...]:
         """Those of several raw inputs, if it takes several."""
         return ()
+
+    def named_columns(self) -> Sequence[InputColumn]:
+        """If a prepared row is one vector of named parts. `check` lists them, and the report gives their importance."""
+        return ()
+
+    def cells(self, raw: Any, names: Sequence[str]) -> dict[str, list[str]]:
+        """These columns of a raw input as text, with a cell for each row that `prepare` gives."""
+        raise UsageError("only the columns of a table can be kept, and this model takes no table.")
 
     def description(self) -> dict[str, Any]:
         return {"kind": self.kind, "settings": self.settings()}

@@ -26,6 +26,7 @@ class Rows(ABC):
     times: a number for each row, if held-out rows must be the latest.
     own_steps: if the source makes its own batches, how many in an epoch. Its rows then cannot be picked or divided.
     random: a row differs each time that it is read.
+    target_name: what the source calls the target.
     """
 
     weights: Tensor | None = None
@@ -33,6 +34,7 @@ class Rows(ABC):
     times: Tensor | None = None
     own_steps: int | None = None
     random = False
+    target_name: str | None = None
 
     def __init__(self, targets: Tensor) -> None:
         self.targets = targets
@@ -64,6 +66,10 @@ class Rows(ABC):
     def raw(self) -> Iterator[Any]:
         """The rows in order, in a form that any model's `predict` takes, whatever its own preprocessing."""
         return self.in_order(4096)
+
+    def cells(self, places: Tensor) -> list[tuple[str, dict[str, str]]]:
+        """For the report, if rows can be put in words: where each is in its source, and its values by name."""
+        return []
 
     def own_batches(self, seed: int) -> Iterator[tuple[Inputs, Tensor]]:
         """With `own_steps`: one epoch's prepared inputs and targets."""

@@ -101,7 +101,7 @@ def with_weights_and_groups(dataset: Dataset, given: Given) -> Dataset:
     rows = copy.copy(dataset.train)
     if rows.own_steps and (given.weights is not None or given.groups is not None):
         raise UsageError("sample_weight and groups cannot be matched to a DataLoader's batches; pass its dataset.")
-    count = int(rows.index.max()) + 1
+    count = dataset.source_rows
     if given.weights is not None:
         rows.weights = read_weights(given.weights, count, "sample_weight")[rows.index]
     if given.groups is not None:

@@ -71,7 +71,11 @@ def split(dataset: Dataset, train: Train) -> Splits:
             "The held-out rows pass through the Dataset's random transforms, so their figures are not those of clean "
             "rows. Pass validation_data and test_data that have none."
         )
-    source_rows = int(dataset.train.index.max()) + 1
     return Splits(
-        train=rows, validation=validation, test=test, source_rows=source_rows, cut=tuple(cut), notes=tuple(notes)
+        train=rows,
+        validation=validation,
+        test=test,
+        source_rows=dataset.source_rows,
+        cut=tuple(cut),
+        notes=tuple(notes),
     )

@@ -42,6 +42,9 @@ class PerModel(Preprocessing):
             return self._parts[0].input_rule
         return " ".join(f"model{first}: {self._parts[first].input_rule}" for first in self._firsts)
 
+    def cells(self, raw: Any, names: Sequence[str]) -> dict[str, list[str]]:
+        return self._parts[0].cells(raw, names)
+
     def settings(self) -> dict[str, Any]:
         return {"parts": [part.description() for part in self._parts]}
 

@@ -1,11 +1,17 @@
 """From a recipe and its data to a job. Whatever can be refused is refused here, before any training."""
 
 import copy
+import functools
+
+import torch
 
 from ensemblekit.contracts.coding import DataInfo
 from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.dataset import Dataset
+from ensemblekit.contracts.inputs import Inputs, tensors_of
+from ensemblekit.contracts.preprocessing import Preprocessing
 from ensemblekit.contracts.row_keys import telling
+from ensemblekit.contracts.rows import Rows
 from ensemblekit.contracts.seeds import seeded
 from ensemblekit.data.splitting import split
 from ensemblekit.data.weighting import Weighting
@@ -29,6 +35,9 @@ from ensemblekit.runs.earlier_runs import (
     trains_further,
 )
 from ensemblekit.runs.reading import preprocessing_for_learners
+
+_SAMPLE_ROWS = 20_000
+_NUMBERS_IN_A_SAMPLE = 20_000_000
 
 
 def prepare_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -> Job:
@@ -66,6 +75,7 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
         rows=len(splits.train),
         validation_rows=len(splits.validation),
         preprocessing=preprocessing,
+        sample=functools.cache(lambda: _sample(preprocessing, splits.train)),
     )
     weighted = weighting.by_class is not None or splits.train.weights is not None
     plan = make_plan(recipe, data, catalog, source, weighted=weighted, further=further)
@@ -87,3 +97,16 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
     )
     Sampler(job)
     return evolve(job, code=dry_run(job, source))
+
+
+def _sample(preprocessing: Preprocessing, rows: Rows) -> Inputs | None:
+    """Some rows through a fitted copy of the preprocessing; None if a DataLoader makes their batches."""
+    if rows.own_steps:
+        return None
+    numbers = sum(tensor[0].numel() for tensor in tensors_of(preprocessing(preprocessing.example())))
+    count = min(_SAMPLE_ROWS, max(256, _NUMBERS_IN_A_SAMPLE // numbers))
+    with seeded("sample"), torch.no_grad():
+        fitted = copy.deepcopy(preprocessing)
+        fitted.fit(rows)
+        sample: Inputs = fitted(next(rows.read([torch.randperm(len(rows))[:count]])))
+    return sample

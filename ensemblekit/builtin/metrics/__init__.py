@@ -157,6 +157,15 @@ class PerValueRmse(_BuiltIn):
 
 
 @component
+class Rmsle(_BuiltIn):
+    """The root mean squared error of log(1 + value). A prediction below 0 counts as 0, and no target may be."""
+
+    name = "rmsle"
+    task = "regression"
+    higher_is_better = False
+
+
+@component
 class Mae(_BuiltIn):
     """The mean absolute error."""
 
@@ -194,5 +203,5 @@ class Coverage(_BuiltIn):
 METRICS = (
     *(Accuracy, PerClassAccuracy, BalancedAccuracy, MacroF1, Auc, Nll, Brier, Ece),
     *(PerLabelF1, MicroF1, LabelAccuracy, ExactMatch, AveragePrecision),
-    *(Rmse, PerValueRmse, Mae, R2, Crps, Coverage),
+    *(Rmse, PerValueRmse, Rmsle, Mae, R2, Crps, Coverage),
 )

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 Label = str | int | float | bool
-TaskKind = Literal["classification", "multilabel", "regression", "variance"]
+TaskKind = Literal["classification", "multilabel", "regression", "log_regression", "variance"]
 
 
 @attrs.frozen(kw_only=True)

@@ -14,12 +14,15 @@ from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.errors import UsageError, suggest
 from ensemblekit.contracts.tasks.base import Task, TaskKind
 from ensemblekit.contracts.tasks.columns import numbered
+from ensemblekit.contracts.tasks.log_regression import LogRegression
 from ensemblekit.contracts.tasks.multiclass import Multiclass
 from ensemblekit.contracts.tasks.multilabel import Multilabel
 from ensemblekit.contracts.tasks.regression import Regression
 from ensemblekit.contracts.tasks.variance import RegressionWithVariance
 
-TASKS: dict[str, type[Task]] = {cls.kind: cls for cls in (Multiclass, Multilabel, Regression, RegressionWithVariance)}
+TASKS: dict[str, type[Task]] = {
+    cls.kind: cls for cls in (Multiclass, Multilabel, Regression, LogRegression, RegressionWithVariance)
+}
 
 _FEW_CLASSES = 20
 # Amounts thin out towards their ends, and classes seldom do so much.
