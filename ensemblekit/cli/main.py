@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and `list` need no torch."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,18 @@ _plugin = click.option(
 )
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Without Python's file name and line of code, which tell the user of a command nothing."""
+    click.echo(f"warning: {printable(str(message))}", err=True)
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         tolerate_any_text()
         try:
-            result = super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                result = super().invoke(ctx)
             sys.stdout.flush()
             return result
         except EnsemblekitError as error:
@@ -159,6 +167,8 @@ def init(recipe: str, file: Path | None) -> None:
     "--stop-at", type=float, metavar="CONFIDENCE", help="Ask no more members once those so far are this sure."
 )
 @click.option("--uncertainty", is_flag=True, help="Add the columns entropy and mutual_information.")
+@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--keep", metavar="COLUMN", multiple=True, help="Copy this column of a table, such as its Id.")
 @_device
 @_plugin
 def predict(
@@ -167,6 +177,8 @@ def predict(
     output: Path | None,
     stop_at: float | None,
     uncertainty: bool,
+    probabilities: bool,
+    keep: tuple[str, ...],
     device: str,
     plugins: tuple[Path, ...],
 ) -> None:
@@ -184,7 +196,7 @@ def predict(
         raise UsageError("--uncertainty needs every member's answer, so it cannot go with --stop-at.")
     ensemble = load(run_folder, device=device, catalog=discover(plugins))
     cascade = None if stop_at is None else Cascade(ensemble, stop_at)
-    rows = predict_files(ensemble, inputs, cascade, uncertainty)
+    rows = predict_files(ensemble, inputs, cascade, uncertainty, probabilities=probabilities, keep=keep)
     with naming_lack_of_memory():
         if output is None:
             write_utf8()

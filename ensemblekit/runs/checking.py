@@ -29,6 +29,7 @@ def check_recipe(recipe: Recipe, catalog: Catalog, source: str) -> list[str]:
         f"data: {recipe.data.name}, {job.plan.coding.task}, inputs {inputs}",
         f"parameters: {count_parameters(job.ensemble):,}",
     ]
+    lines += [f"column {column.name}: {column.reading}" for column in job.ensemble.preprocessing.named_columns()]
     return lines + outline(job.plan) + [f"Note: {note}" for note in dataset.notes]
 
 

@@ -1,5 +1,6 @@
 """A trained ensemble's figures, and what its folder keeps of its outputs."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from ensemblekit.engine.world import World
 from ensemblekit.model.ensemble import Ensemble
 from ensemblekit.model.files import FORMAT_VERSION
 from ensemblekit.recipe.catalog import Catalog
+from ensemblekit.runs.evaluation.importance import describe_columns
 from ensemblekit.runs.evaluation.measuring import count_parameters, measure
 from ensemblekit.runs.evaluation.remarks import remarks
 
@@ -70,6 +72,10 @@ def finish(job: Job, held_out: HeldOut, state: State, catalog: Catalog) -> dict[
         if name == "test":
             record |= _worst_rows(ensemble, found.scores, rows)
             state.notes += remarks(found.figures, ensemble, rows.targets)
+    if splits.train.target_name:
+        metrics["target"] = splits.train.target_name
+    if columns := describe_columns(job, held_out):
+        metrics["columns"] = columns
     ensemble.metrics = metrics
     return record | ensemble.training_rows.state_dict()
 
@@ -86,4 +92,5 @@ def _worst_rows(ensemble: Ensemble, scores: Tensor, rows: Rows) -> dict[str, Ten
     task = ensemble.coding.task
     answers = task.shifted(task.answer(scores, ensemble.temperature.cpu()), ensemble.decision_shift)
     places = task.badness(answers, rows.targets).argsort(descending=True, stable=True)[:_SAMPLE_ROWS]
-    return {"sample_places": places} | named_tensors(next(rows.read([places])), "sample_inputs")
+    cells = torch.tensor(list(json.dumps(rows.cells(places)).encode()), dtype=torch.uint8)
+    return {"sample_places": places, "sample_cells": cells} | named_tensors(next(rows.read([places])), "sample_inputs")

@@ -1,5 +1,6 @@
 """Loading, evaluating and reporting a finished run."""
 
+import json
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -89,7 +90,9 @@ def write_report(folder: RunFolder, result: Result, catalog: Catalog) -> None:
 
 
 def view_of(folder: RunFolder, result: Result) -> RunView:
-    tensors, _ = read_tensors(folder.outputs, ("test_outputs", "test_targets", "sample_places").__contains__)
+    tensors, _ = read_tensors(
+        folder.outputs, ("test_outputs", "test_targets", "sample_places", "sample_cells").__contains__
+    )
     inputs = folder.sample_inputs()
     return RunView(
         recipe=folder.read_recipe(),
@@ -100,6 +103,7 @@ def view_of(folder: RunFolder, result: Result) -> RunView:
         targets=tensors.get("test_targets", torch.empty(0)),
         sample_places=tensors.get("sample_places", torch.empty(0)),
         sample_inputs=torch.empty(0) if inputs is None else inputs,
+        sample_cells=json.loads(tensors["sample_cells"].numpy().tobytes()) if "sample_cells" in tensors else (),
     )
 
 
@@ -127,12 +131,15 @@ def _labelled_batches(
     recipe = load_recipe(folder.recipe, catalog, data=given or data)
     stated = {"task": task.kind} | ({} if data is None else {"test": None})
     source = evolve(recipe.data, **{key: own for key, own in stated.items() if key in option_types(type(recipe.data))})
+    source = source.reading_like(ensemble.preprocessing)
     dataset = source.build(recipe.train) if given is None else source.build_from(given, recipe.train)
     known = dataset.train.digest == folder.data_digest()
     if data is None and not known:
         raise UsageError("the run's data has changed since it trained, so its test rows are lost; pass --data.")
     own = known and (dataset.test is None or recipe.train.folds)
-    rows = dataset.train.subset(folder.row_numbers("test")) if own else dataset.test or dataset.train
+    rows = dataset.test or dataset.train
+    if own:
+        rows = dataset.train.subset(torch.isin(dataset.train.index, folder.row_numbers("test")).nonzero()[:, 0])
     if not len(rows):
         raise UsageError("the run has no test rows; pass other data by --data.")
     rows = rows.with_targets(task.adopt(dataset.task, rows.targets))

@@ -1,7 +1,7 @@
 """Predictions for files, a batch at a time."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,28 +18,41 @@ from ensemblekit.runs.folder import RunFolder
 
 
 def predict_files(
-    ensemble: Ensemble, paths: Iterable[Path], cascade: Cascade | None, uncertainty: bool
+    ensemble: Ensemble,
+    paths: Iterable[Path],
+    cascade: Cascade | None,
+    uncertainty: bool,
+    *,
+    probabilities: bool = False,
+    keep: Sequence[str] = (),
 ) -> Iterator[Sequence[str | float]]:
-    """A header, and then a row for each input."""
+    """A header, and then a row for each input. The columns to `keep` are copied, and stand in place of its name."""
+    if probabilities and not ensemble.coding.task.probabilistic:
+        raise UsageError("a regression model gives no probabilities; leave --probabilities out.")
     header_is_due = True
     for names, raw in _inputs(ensemble.preprocessing, paths):
-        for columns in _batches(ensemble, raw, cascade, uncertainty):
+        first: Mapping[str, Iterable[str]] = ensemble.preprocessing.cells(raw, keep) if keep else {"input": names}
+        starts = zip(*first.values(), strict=True)
+        for columns in _batches(ensemble, raw, cascade, uncertainty, probabilities):
             if header_is_due:
-                yield ["input", *columns]
+                yield [*first, *columns]
                 header_is_due = False
-            for *cells, name in zip(*columns.values(), names, strict=False):
-                yield name, *cells
+            for *cells, start in zip(*columns.values(), starts, strict=False):
+                yield *start, *cells
     if header_is_due:
         raise UsageError("the input has no rows.")
 
 
 @torch.no_grad()
 def _batches(
-    ensemble: Ensemble, raw: Any, cascade: Cascade | None, uncertainty: bool
+    ensemble: Ensemble, raw: Any, cascade: Cascade | None, uncertainty: bool, probabilities: bool
 ) -> Iterator[dict[str, list[Any]]]:
     task = ensemble.coding.task
     for batch in (cascade or ensemble).stream(raw):
-        columns = task.columns((batch if cascade else ensemble.answer(batch)).cpu(), ensemble.decision_shift.cpu())
+        answers = (batch if cascade else ensemble.answer(batch)).cpu()
+        columns = task.columns(answers, ensemble.decision_shift.cpu())
+        if probabilities:
+            columns |= {f"probability:{of}": own for of, own in zip(task.class_names, answers.T.tolist(), strict=True)}
         for name, figures in ensemble.uncertainty_of(batch).items() if uncertainty or not task.probabilistic else ():
             if figures.dim() == 1:
                 columns[name] = figures.tolist()

@@ -18,6 +18,7 @@ _SHOWN = {
     "auc": ("AUC", "number"),
     "average_precision": ("average precision", "number"),
     "rmse": ("RMSE", "amount"),
+    "rmsle": ("RMSLE", "number"),
     "mae": ("MAE", "amount"),
     "r2": ("R2", "number"),
     "nll": ("NLL", "number"),
@@ -68,6 +69,15 @@ def by_column(figures: Figures, task: Task) -> list[tuple[str, list[tuple[str, s
         )
         for key, (title, each) in _BY_COLUMN.items()
         if len(values := figures.get(key) or ()) > 1
+    ]
+
+
+def columns_table(metrics: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """Each named column of the input with its importance and its reading, the most important first."""
+    columns = sorted(metrics.get("columns", ()), key=lambda own: (own["importance"] is None, -(own["importance"] or 0)))
+    return [
+        (own["name"], "" if own["importance"] is None else f"{own['importance']:+,.1%}", own["reading"])
+        for own in columns
     ]
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ensemblekit.contracts.figure import Figure
 from ensemblekit.recipe.catalog import Catalog
-from ensemblekit.runs.evaluation.table import by_column, headline, results_table, rows_of
+from ensemblekit.runs.evaluation.table import by_column, columns_table, headline, results_table, rows_of, show_figure
 from ensemblekit.runs.report.view import RunView
 from ensemblekit.runs.text import printable
 
@@ -25,6 +25,8 @@ _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.size": 9,
+    "axes.formatter.limits": (-5, 12),
+    "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -50,6 +52,8 @@ def render(run: RunView, name: str, catalog: Catalog) -> str:
         table=results_table(figures) if part else None,
         pictures=list(_pictures(run, catalog)),
         lists=by_column(figures, task),
+        baseline=_baseline(run),
+        columns=columns_table(run.metrics),
         mistakes=list(_mistakes(run)),
         mistakes_title="The most confident mistakes" if task.probabilistic else "The largest errors",
         recipe=tomli_w.dumps(run.recipe),
@@ -80,6 +84,19 @@ def draw(figure: Figure, run: RunView) -> str:
     return _data_url("image/svg+xml", printable(drawing.getvalue()).encode())
 
 
+def _baseline(run: RunView) -> str | None:
+    """What it scores on the test rows to ignore the inputs."""
+    task = run.ensemble.coding.task
+    if run.tested and task.exclusive:
+        rows, commonest = run.targets.bincount().max(0)
+        accuracy = show_figure("accuracy", rows.item() / len(run.targets))
+        return f"Always answering the commonest class, {task.class_names[commonest]}, scores {accuracy}."
+    if run.tested and not task.probabilistic:
+        rmse = show_figure("rmse", run.targets.var(0, correction=0).mean().sqrt().item())
+        return f"Always answering the mean has an RMSE of {rmse}."
+    return None
+
+
 def _mistakes(run: RunView) -> Iterator[dict[str, Any]]:
     if not run.tested:
         return
@@ -89,7 +106,8 @@ def _mistakes(run: RunView) -> Iterator[dict[str, Any]]:
         if badness[place] > 0:
             truth, predicted = task.describe_mistake(run.decided[place], run.targets[place])
             source = _thumbnail(run.sample_inputs[number]) if pictured else None
-            yield {"place": place, "source": source, "true": truth, "predicted": predicted}
+            where, cells = run.sample_cells[number] if run.sample_cells else (f"test row {place}", {})
+            yield {"where": where, "cells": cells, "source": source, "true": truth, "predicted": predicted}
 
 
 def _thumbnail(pixels: Tensor) -> str:

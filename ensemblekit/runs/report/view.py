@@ -18,6 +18,7 @@ class RunView:
     recipe: the resolved recipe's tables.
     outputs, targets: the members' outputs (N, R, K) on the test rows, and those rows' targets (R, ...).
     sample_places, sample_inputs: the places (S,) of a few test rows, the worst first, and their prepared inputs.
+    sample_cells: for the rows of a table, where each of those is in its file, and its values by column.
     """
 
     recipe: Mapping[str, Any]
@@ -28,6 +29,7 @@ class RunView:
     targets: Tensor
     sample_places: Tensor
     sample_inputs: Any
+    sample_cells: Sequence[tuple[str, Mapping[str, str]]] = ()
 
     @property
     def tested(self) -> bool:
