@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ensemblekit.api.arguments import Named, data_keys, train_keys
+from ensemblekit.api.fitted_models import ensemble_of_fitted, is_fitted_model
 from ensemblekit.contracts.aggregator import Aggregator
 from ensemblekit.contracts.coding import Coding, DataInfo
 from ensemblekit.contracts.component import evolve
@@ -45,7 +46,8 @@ def combine(
 ) -> Ensemble:
     """Join trained models, and fit only the aggregator and the temperature. The models stay as they are.
 
-    models: torch modules, ensembles or run folders. A module gets x as it is; the others preprocess it their own way.
+    models: torch modules, fitted models in scikit-learn's style, ensembles or run folders. The first two get x as it
+        is; the others preprocess it their own way. With a scikit-learn-style model the result cannot be saved.
     x, y: as for `fit`. Rows that an ensemble or a run was trained on are left out; give none that a module was.
     classes: for each model that is a module, the labels of its outputs in order. By default y's labels, sorted.
     train: options of a recipe's [train], such as metric="auc".
@@ -53,8 +55,11 @@ def combine(
     catalog = catalog or discover()
     if not models or len(classes or models) != len(models):
         raise UsageError("combine needs at least one model, and if classes are given, one entry for each model.")
+    if out is not None and any(map(is_fitted_model, models)):
+        raise UsageError("a scikit-learn-style model could only be saved as a pickle, so leave `out` out.")
     loaded = [RunFolder(model).read_ensemble(catalog) if is_path(model) else model for model in models]
     kinds = [model.coding.task.kind for model in loaded if isinstance(model, Ensemble)]
+    kinds += ["classification" if hasattr(own, "classes_") else "regression" for own in filter(is_fitted_model, loaded)]
     kind = task or next(iter(kinds), "classification" if classes else None)
     given, changes = data_keys(Given(x=x, y=y, weights=sample_weight, task=kind))
     runs = [
@@ -71,9 +76,14 @@ def combine(
 
 
 def _alone(module: Any, classes: Sequence[Label] | None, given: Given, catalog: Catalog) -> Ensemble:
-    """An ensemble of that one module."""
+    """An ensemble of that one model."""
+    if is_fitted_model(module):
+        return ensemble_of_fitted(module, given, catalog)
     if not isinstance(module, nn.Module):
-        raise UsageError(f"found a {type(module).__name__} as a model. Allowed: a module, an ensemble or a run folder.")
+        raise UsageError(
+            f"found a {type(module).__name__} as a model. Allowed: a module, a model with a predict method, an "
+            "ensemble or a run folder."
+        )
     dataset = dataset_as_given(given, partial(wants_whole_numbers, [module]), None, trains=False)
     task, preprocessing = dataset.task, dataset.preprocessing
     if classes:
