@@ -11,7 +11,7 @@ import ensemblekit
 STORED = Path(__file__).with_name("loss_curves.json")
 FEW = {"train.rows": 400, "train.epochs": 3}
 TABLE = {
-    "data": {"name": "table", "target": "y"},
+    "data": {"name": "table", "target": "y", "encoder": "plain"},
     "learner": {"name": "mlp", "hidden": [128, 64], "dropout": 0.1},
     "method": {"name": "deep", "members": 5},
     "train": {"split_copies": True, "batch_size": 64, "keep": "best", "optimizer": {"name": "adamw", "lr": 0.003}},

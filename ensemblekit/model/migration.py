@@ -65,9 +65,10 @@ def migrate_checkpoint(
 
 
 def migrate_recipe(tables: Mapping[str, Any]) -> dict[str, Any]:
-    """A run of version 1 goes on with the split that it began with, which let copies of a row fall on both sides."""
+    """A run of version 1 goes on with its encoding of a table, and its split, which lets copies fall on both sides."""
     learners = [{"name": "module"} if table["name"] == "module" else table for table in tables["learner"]]
-    return {**tables, "learner": learners, "train": {**tables["train"], "split_copies": True}}
+    data = tables["data"] | ({"encoder": "plain"} if tables["data"]["name"] == "table" else {})
+    return {**tables, "data": data, "learner": learners, "train": {**tables["train"], "split_copies": True}}
 
 
 def _renamed(name: str) -> str:

@@ -29,6 +29,8 @@ def checked_against(folder: RunFolder, recipe: Recipe, resume: bool, catalog: Ca
     before = Parser(catalog, lambda _: folder.path).parse(Recipe, with_speed_table(tables), str(folder.recipe))
     if before.train.split_copies:
         recipe = evolve(recipe, train=evolve(recipe.train, split_copies=True))
+    if getattr(before.data, "encoder", None) == "plain" and type(recipe.data) is type(before.data):
+        recipe = evolve(recipe, data=evolve(recipe.data, encoder="plain"))
     # The checkpoint knows the data by its content, so data that has moved is still the same.
     free = {"data.path", "data.root", "data.test"}
     refuse_differences(folder, "another recipe", _deciding(before), _deciding(recipe), free)

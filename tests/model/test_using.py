@@ -75,8 +75,9 @@ def test_export_of_a_table(tmp_path):
         tables(), data=tmp_path / "t.csv", overrides={"data.target": "y"}, out=tmp_path / "r"
     ).ensemble
     ensemblekit.export(ensemble, tmp_path / "m.onnx")
-    origin, unit = ensemble.preprocessing.settings()["numeric"]["a"]
-    rows = np.array([[(5 - origin) / unit, 1], [np.nan, -1]], np.float32)
+    settings = ensemble.preprocessing.settings()
+    (a,) = settings["quantities"]
+    rows = np.array([[(5 - a["origin"]) / a["unit"], settings["categories"]["b"].index("v")], [np.nan, -1]], np.float32)
     np.testing.assert_allclose(
         onnx_answers(tmp_path / "m.onnx", rows), ensemble.predict({"a": [5, None], "b": ["v", "w"]}), atol=1e-4
     )

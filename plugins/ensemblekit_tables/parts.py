@@ -1,0 +1,38 @@
+"""The training, validation and test tables, each with the rows that have a target."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemblekit import UsageError
+from ensemblekit_tables.dialect import Dialect
+from ensemblekit_tables.reading import read_table
+from ensemblekit_tables.table import Table
+from ensemblekit_tables.targets import has_label
+
+
+@attrs.frozen(kw_only=True)
+class Part:
+    """`table` has the rows of `whole` that are numbered in `kept`. `y` are their labels, if those were given apart."""
+
+    whole: Table
+    table: Table
+    kept: np.ndarray
+    y: Any = None
+
+
+def read_part(x: Any, y: Any, targets: Sequence[str], wanted: Sequence[str], dialect: Dialect) -> Part:
+    if y is None and not targets:
+        raise UsageError("say which column to predict: --set data.target=COLUMN in a command, or y in Python.")
+    whole = read_table(x, [*(targets if y is None else ()), *wanted], dialect)
+    if not len(whole):
+        raise UsageError(f"{whole.source} has no rows.")
+    labelled = np.ones(len(whole), bool)
+    for name in targets if y is None else ():
+        labelled &= has_label(whole.columns[name])
+        if not labelled.any():
+            raise UsageError(f"{whole.source}: the column {name!r} is empty.")
+    kept = np.flatnonzero(labelled)
+    return Part(whole=whole, table=whole if labelled.all() else whole.take(kept), kept=kept, y=y)

@@ -1,0 +1,74 @@
+"""The columns that are predicted."""
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ensemblekit import TaskKind, UsageError
+from ensemblekit_tables.dialect import Mark
+from ensemblekit_tables.numbers import as_numbers, parse_numbers, read_numbers
+from ensemblekit_tables.table import Table, as_mask, as_text, distinct, is_text
+
+LabelType = Literal["numbers", "booleans", "text"]
+
+_FEWEST_SUMMED = 10
+
+
+def has_label(column: pa.Array) -> np.ndarray:
+    """Among numbers, a word such as NA means that there is none. Among text it is a class."""
+    if (numbers := as_numbers(column)) is not None:
+        return numbers.filled(".")
+    return as_mask(pc.not_equal(as_text(column), ""))
+
+
+def label_type(column: pa.Array, mark: Mark, task: TaskKind | None) -> LabelType:
+    if as_numbers(column) is None:
+        return "booleans" if set(_lowered(column.unique()).to_pylist()) <= {"true", "false"} else "text"
+    if is_text(column) and task in (None, "classification") and _are_codes(as_text(column.unique()), mark, task):
+        return "text"
+    return "numbers"
+
+
+def read_labels(table: Table, name: str, kind: LabelType, mark: Mark | None) -> np.ndarray:
+    column = table.columns[name]
+    if kind == "numbers":
+        if pa.types.is_integer(column.type):
+            return np.asarray(column.to_numpy())
+        numbers = read_numbers(table, name, mark)
+        whole = (numbers == numbers.round()).all() and np.abs(numbers).max() < 2**53
+        return numbers.astype(np.int64) if whole else numbers
+    cells, places = distinct(column)
+    if kind == "text":
+        return np.asarray(np.array(pc.utf8_normalize(as_text(cells), "NFC").to_pylist())[places])
+    lowered = np.array(_lowered(cells).to_pylist())
+    if (odd := ~np.isin(lowered, ("true", "false"))[places]).any():
+        raise UsageError(
+            f"{table.source}: {name!r} is true or false, but {table.describe_cell(name, int(odd.argmax()))}."
+        )
+    return np.asarray((lowered == "true")[places])
+
+
+def refuse_total_row(table: Table, name: str, values: np.ndarray) -> None:
+    if values.dtype.kind not in "if" or len(values) <= _FEWEST_SUMMED:
+        return
+    last, others = values[-1], values[:-1]
+    if abs(last) > np.abs(others).max() and np.isclose(last, others.sum(), rtol=1e-4):
+        raise UsageError(
+            f"{table.source}: the last row's {name!r} is the sum of the others. Remove that row of totals."
+        )
+
+
+def _lowered(column: pa.Array) -> pa.Array:
+    return pc.utf8_lower(as_text(column))
+
+
+def _are_codes(cells: pa.Array, mark: Mark, task: TaskKind | None) -> bool:
+    """Whether reading these labels as numbers would lose something: 007, 17 digits, or the classes 1.1 and 1.10."""
+    if pc.match_substring_regex(cells, r"^(0\d+|\d{16,})$").true_count:
+        return True
+    if task is None:
+        return False
+    spellings = pc.replace_substring_regex(cells, rf"\{mark}0+$", "").unique()
+    return len(np.unique(parse_numbers(spellings, mark))) < len(spellings)
