@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,31 +15,41 @@ import pyarrow.csv
 
 from ensemblekit import UsageError
 from ensemblekit_tables.headers import ROWS_SEARCHED, clean_names, header_score, refuse_repeats
-from ensemblekit_tables.table import Table, as_mask, as_text
+from ensemblekit_tables.table import Table, as_mask, as_text, whole
 
 _DELIMITERS = (",", ";", "\t", "|")
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$')
+_BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
+_FIRST_LOOK = 1000
+_FEW_VALUES = 100
 
 
 class _Header(NamedTuple):
-    """`lines` counts those up to the header's last, and `end` their characters."""
+    """`lines` counts those up to the header's last, and `size` their bytes."""
 
     names: list[str]
     delimiter: str
     lines: int
-    end: int
+    size: int
 
 
 def read_csv(path: Path, wanted: Collection[str], delimiter: str | None, encoding: str) -> Table:
     """The header is the first row that names most of `wanted`. A row of empty cells counts, and a blank line not."""
-    text = _read_text(path, encoding)
-    header = _find_header(text, wanted, delimiter)
-    refuse_repeats(header.names, str(path))
-    cells, lines = _read_even_rows(text, header) or _read_uneven_rows(text, header, path)
+    try:
+        with pa.transcoding_input_stream(pa.input_stream(path), encoding, "utf-8") as stream:
+            content = stream.read_buffer()
+        header = _find_header(list(islice(_lines(content), ROWS_SEARCHED)), wanted, delimiter)
+        refuse_repeats(header.names, str(path))
+        body = _without_last_line_ends(content[header.size :])
+        cells, lines = _read_even_rows(body, header) or _read_uneven_rows(body, header, path)
+    except UnicodeError as error:
+        raise UsageError(
+            f"{path} is not {encoding} text: {error}. Save it as UTF-8, or state data.encoding, such as "
+            '"cp1252" for a CSV file from Excel on Windows, or "utf-16".'
+        ) from None
 
     # A column with no heading is a data frame's index, or a spreadsheet's padding.
-    columns = {name: column for name, column in zip(header.names, cells, strict=True) if name}
+    columns = {name: _compact(column) for name, column in zip(header.names, cells, strict=True) if name}
     table = Table(columns=columns, source=str(path), places=lines, unit="line", delimiter=header.delimiter)
     for name, column in zip(reversed(header.names), reversed(cells), strict=True):
         if name:
@@ -49,23 +59,17 @@ def read_csv(path: Path, wanted: Collection[str], delimiter: str | None, encodin
     return _without_repeated_headers(table)
 
 
-def _read_text(path: Path, encoding: str) -> str:
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
-            return file.read().removeprefix("\N{BYTE ORDER MARK}")
-    except UnicodeError as error:
-        raise UsageError(
-            f"{path} is not {encoding} text: {error}. Save it as UTF-8, or state data.encoding, such as "
-            '"cp1252" for a CSV file from Excel on Windows, or "utf-16".'
-        ) from None
+def _lines(content: pa.Buffer) -> Iterator[str]:
+    return io.TextIOWrapper(pa.BufferReader(content), "utf-8", newline="")
 
 
-def _find_header(text: str, wanted: Collection[str], delimiter: str | None) -> _Header:
-    top = [line.group() for line in islice(_LINE.finditer(text), ROWS_SEARCHED)]
-    if hint := _EXCEL_HINT.match(text):
-        delimiter = delimiter or hint.group(1)
-    skipped = 1 if hint else 0
-    best, best_score = _Header([], delimiter or ",", 0, len(text)), (0, False, -len(top), 0)
+def _find_header(top: list[str], wanted: Collection[str], delimiter: str | None) -> _Header:
+    sizes = [len(line.encode()) for line in top]
+    top = [line.removeprefix(_BYTE_ORDER_MARK) for line in top]
+    skipped = 0
+    if top and (hint := _EXCEL_HINT.match(top[0])):
+        delimiter, skipped = delimiter or hint.group(1), 1
+    best, best_score = _Header([], delimiter or ",", 0, sum(sizes)), (0, False, -len(top), 0)
     for candidate in [delimiter] if delimiter else _DELIMITERS:
         reader = csv.reader(top[skipped:], delimiter=candidate)
         try:
@@ -73,41 +77,47 @@ def _find_header(text: str, wanted: Collection[str], delimiter: str | None) -> _
                 lines = skipped + reader.line_num
                 score = (*header_score(cells, wanted), -lines, len(cells))
                 if cells and score > best_score:
-                    best, best_score = _Header(clean_names(cells), candidate, lines, sum(map(len, top[:lines]))), score
+                    best, best_score = _Header(clean_names(cells), candidate, lines, sum(sizes[:lines])), score
         except csv.Error:
             continue  # Under a wrong delimiter, a long line is one cell that passes the module's limit.
     return best
 
 
-def _read_even_rows(text: str, header: _Header) -> tuple[list[pa.Array], np.ndarray] | None:
+def _without_last_line_ends(body: pa.Buffer) -> pa.Buffer:
+    end = len(body)
+    while end and body[end - 1] in b"\r\n":
+        end -= 1
+    return body[:end]
+
+
+def _read_even_rows(body: pa.Buffer, header: _Header) -> tuple[list[pa.Array], np.ndarray] | None:
     """The columns and each row's line, if every line is one row of the header's width."""
     names = [str(place) for place in range(len(header.names))]
     try:
         read = pyarrow.csv.read_csv(
-            pa.py_buffer(text.encode())[len(text[: header.end].encode()) :],
-            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**20, 100 * header.end)),
-            pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=True),
+            body,
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**20, 2**16 * len(names))),
+            pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=_count(body, '"') > 0),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         )
     except pa.ArrowInvalid:
         return None
-    last_cell = read.columns[-1][-1].as_py() if len(read) else None
-    if len(read) != text.count("\n", header.end, _end_of_last_line(text)) + 1 or "\n" in (last_cell or ""):
+    if len(read) != _count(body, "\n") + 1:
         return None
     return read.columns, header.lines + 1 + np.arange(len(read))
 
 
-def _read_uneven_rows(text: str, header: _Header, path: Path) -> tuple[list[pa.Array], np.ndarray]:
+def _count(content: pa.Buffer, character: str) -> int:
+    parts = np.array_split(np.frombuffer(content, np.uint8), len(content) // 2**18 + 1)
+    return sum(int(np.count_nonzero(part == ord(character))) for part in parts)
+
+
+def _read_uneven_rows(body: pa.Buffer, header: _Header, path: Path) -> tuple[list[pa.Array], np.ndarray]:
     """Arrow can neither fill up a short row, nor tell a cell of several lines from a quote that is never closed."""
     width = len(header.names)
-    reader = csv.reader(
-        io.StringIO(text[header.end : _end_of_last_line(text)]), delimiter=header.delimiter, strict=True
-    )
+    reader = csv.reader(_lines(body), delimiter=header.delimiter, strict=True)
     rows, lines = [], []
     line = header.lines + 1
     try:
@@ -128,11 +138,11 @@ def _read_uneven_rows(text: str, header: _Header, path: Path) -> tuple[list[pa.A
     return [pc.list_element(cells_by_row, place) for place in range(width)], np.array(lines, np.int64)
 
 
-def _end_of_last_line(text: str) -> int:
-    end = len(text)
-    while text.endswith("\n", 0, end):
-        end -= 1
-    return end
+def _compact(column: pa.Array) -> pa.Array:
+    """A long column of few values keeps each once, so that it is not searched again by all that reads it."""
+    if len(column) <= _FIRST_LOOK or len(column[:_FIRST_LOOK].unique()) > _FEW_VALUES:
+        return column
+    return whole(column.fill_null("").dictionary_encode())
 
 
 def _too_many_cells(path: Path, line: int) -> UsageError:

@@ -148,7 +148,7 @@ def _labels(parts: Mapping[str, Part], names: Sequence[str], preprocessing: Tabl
 def _rows(part: Part, inputs: Tensor, targets: Tensor) -> TableRows:
     """Rows keep the numbers that they have in the whole table, so that held-out answers line up with it."""
     if len(part.kept) == len(part.whole):
-        return TableRows(inputs.contiguous(), targets, part.whole)
+        return TableRows(inputs, targets, part.whole)
     kept = torch.from_numpy(part.kept)
 
     def spread(values: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from ensemblekit_tables.dates import DateReadings, find_dates, find_day_first, r
 from ensemblekit_tables.dialect import Dialect, Mark
 from ensemblekit_tables.missing import filled_text
 from ensemblekit_tables.numbers import NumberColumn, as_numbers, find_decimal_mark, read_numbers
-from ensemblekit_tables.table import Table, is_text
+from ensemblekit_tables.table import Table, distinct, is_text
 from ensemblekit_tables.words import split_words
 
 _FEW_CATEGORIES = 20
@@ -95,7 +95,7 @@ def _all_missing(text: pa.Array) -> bool:
 
 def _sort_text(name: str, column: pa.Array, kinds: Kinds) -> None:
     """Text that repeats is a category. Text that does not is free text if it has several words, and else a name."""
-    cells = column.unique()
+    cells, _ = distinct(column)
     different = len(cells)
     seldom_repeats = different > _FEW_CATEGORIES and 2 * different > len(column) - filled_text(column).null_count
     words = _mean_words(cells) if different > _FEW_CATEGORIES else 0

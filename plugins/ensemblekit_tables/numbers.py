@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ensemblekit import UsageError
 from ensemblekit_tables.dialect import Mark
 from ensemblekit_tables.missing import filled_text
-from ensemblekit_tables.table import Table, as_mask, distinct, is_text
+from ensemblekit_tables.table import Table, as_mask, distinct, is_compact, is_text
 
 _DRESSING = "[\\s\\p{Zs}\\p{Sc}'\N{RIGHT SINGLE QUOTATION MARK}]"
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
@@ -22,41 +22,45 @@ class NumberColumn:
 
     def __init__(self, column: pa.Array) -> None:
         self._column = column
-        self._readings: dict[Mark, np.ndarray] = {}
-        self._plain_marks: set[Mark] = set()
-        if not is_text(column):
-            self._readings = dict.fromkeys(_OTHER, _floats(column))
-            self._plain_marks = set(_OTHER)
+        self._plain: dict[Mark, np.ndarray | None] = {}
+        self._dressed: dict[Mark, np.ndarray] = {}
+        if not is_text(column) or is_compact(column):
+            self._plain = dict.fromkeys(_OTHER, None if is_compact(column) else _floats(column))
 
     def values(self, mark: Mark) -> np.ndarray:
         """float64, with NaN for a cell that is missing or is no such number."""
-        if mark not in self._readings:
-            if (values := _parse_plain(self._column, mark)) is not None:
-                self._plain_marks.add(mark)
-            else:
-                cells, places = self._distinct
-                values = _parse_dressed(cells, mark)[places]
-            self._readings[mark] = values
-        return self._readings[mark]
+        plain = self._plain_values(mark)
+        return np.asarray(self._distinct_values(mark)[self._distinct[1]]) if plain is None else plain
 
     def filled(self, mark: Mark) -> np.ndarray:
         """Whether each cell has a value, be that a number or not."""
-        values = self.values(mark)
-        if mark in self._plain_marks:
-            return np.asarray(~np.isnan(values))
+        if (plain := self._plain_values(mark)) is not None:
+            return np.asarray(~np.isnan(plain))
         cells, places = self._distinct
         return np.asarray(as_mask(cells.is_valid())[places])
 
     def is_numeric(self) -> bool:
         """Whether most filled cells are numbers. The others are then mistakes, and no reason for categories."""
-        fits, filled = ~np.isnan(self.values(".")), np.count_nonzero(self.filled("."))
-        if 2 * np.count_nonzero(fits) <= filled:
-            fits |= ~np.isnan(self.values(","))
-        return bool(2 * np.count_nonzero(fits) > filled)
+        for mark in _OTHER:
+            if (values := self._plain_values(mark)) is not None:
+                return not np.isnan(values).all()
+        cells, places = self._distinct
+        counts = np.bincount(places, minlength=len(cells))
+        fits = ~(np.isnan(self._distinct_values(".")) & np.isnan(self._distinct_values(",")))
+        return bool(2 * counts[fits].sum() > counts[as_mask(cells.is_valid())].sum())
 
     def has_comma(self) -> bool:
-        self.values(".")
-        return "." not in self._plain_marks and bool(pc.match_substring(self._distinct[0], ",").true_count)
+        return self._plain_values(".") is None and bool(pc.match_substring(self._distinct[0], ",").true_count)
+
+    def _plain_values(self, mark: Mark) -> np.ndarray | None:
+        if mark not in self._plain:
+            self._plain[mark] = _parse_plain(self._column, mark)
+        return self._plain[mark]
+
+    def _distinct_values(self, mark: Mark) -> np.ndarray:
+        if mark not in self._dressed:
+            self._dressed[mark] = _parse_dressed(self._distinct[0], mark)
+        return self._dressed[mark]
 
     @cached_property
     def _distinct(self) -> tuple[pa.Array, np.ndarray]:
@@ -100,7 +104,7 @@ def read_numbers(table: Table, name: str, mark: Mark | None, column: NumberColum
         values = np.where(np.isnan(dot), comma, dot)
     else:
         values = column.values(mark)
-    if (wrong := column.filled(mark or ".") & ~np.isfinite(values)).any():
+    if (wrong := ~np.isfinite(values) & column.filled(mark or ".")).any():
         written = f" with the decimal mark {mark!r}" if mark and is_text(table.columns[name]) else ""
         raise UsageError(
             f"{table.source}: the column {name!r} holds numbers{written}, but "

@@ -3,6 +3,7 @@
 import numpy as np
 
 _TAIL = 20
+_ROWS_FOR_MEDIAN = 10_000
 _MOST_SHARE = 0.002
 _SMALLEST_GAP = 5
 _RARITY = 7
@@ -14,13 +15,13 @@ def wild_values(values: np.ndarray) -> np.ndarray:
     Distances from the median are compared as logarithms. In a tail whose mean excess is e (Hill's estimate), a gap of
     7 e above it comes by chance once in a thousand times.
     """
-    distances = np.abs(values - np.median(values))
-    ranked = np.log(np.sort(distances[distances > 0])[::-1])
-    most = min(max(2, int(_MOST_SHARE * len(values))), len(ranked) - _TAIL - 1)
-    for count in range(most, 0, -1):
-        tail = ranked[count : count + _TAIL + 1]
-        excess = (tail[:-1] - tail[-1]).mean()
-        gap = ranked[count - 1] - ranked[count]
-        if gap > max(np.log(_SMALLEST_GAP), _RARITY * excess):
+    distances = np.abs(values - np.median(values[:: max(1, len(values) // _ROWS_FOR_MEDIAN)]))
+    most = max(2, int(_MOST_SHARE * len(values)))
+    farthest = np.sort(distances)[::-1][: most + _TAIL + 1]
+    ranked = np.log(farthest[farthest > 0])
+    gaps = -np.diff(ranked[: max(0, len(ranked) - _TAIL)])
+    for count in np.flatnonzero(gaps > np.log(_SMALLEST_GAP))[::-1] + 1:
+        tail, gap = ranked[count : count + _TAIL + 1], gaps[count - 1]
+        if gap > _RARITY * (tail[:-1] - tail[-1]).mean():
             return np.asarray(distances > np.exp(ranked[count] + gap / 2))
     return np.zeros(len(values), bool)

@@ -48,7 +48,7 @@ class TablePreprocessing(Preprocessing):
         if len(table):
             prepared = self.encode(table)
             self.warn(prepared, table.source)
-            yield from (batch.contiguous() for batch in prepared.split(size))
+            yield from prepared.split(size)
 
     def cells(self, raw: Any, names: Sequence[str]) -> dict[str, list[str]]:
         table = read_table(raw, [*names, *self.names], self.dialect, others=False)

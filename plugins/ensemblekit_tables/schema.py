@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ _MOST_TERM_CELLS = 200_000_000
 _MOST_PAIRED_DATES = 5
 _ROWS_FOR_ORIGIN = 2000
 _LARGEST = 1e30
+_BLOCK = 2**16
 
 
 @attrs.frozen(kw_only=True)
@@ -91,21 +92,22 @@ class Schema:
 
     def encode(self, table: Table, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The prepared rows (R, width), as float32. `values` are those of `read_values`."""
-        # Filled a column at a time, so that is how it lies in memory.
-        prepared = np.empty((len(table), self.width), np.float32, order="F")
-        for place, column in enumerate(self._prepared_columns(table, values)):
-            prepared[:, place] = column
-        return prepared
-
-    def _prepared_columns(self, table: Table, values: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
-        for quantity in self.quantities:
-            scaled = _measure(quantity, table, values) - quantity.origin
-            scaled /= quantity.unit
-            yield scaled.clip(-_LARGEST, _LARGEST, out=scaled)
-        for name, categories in self._categories.items():
-            yield categories.places(table.columns[name])
+        columns = [_measure(quantity, table, values) for quantity in self.quantities]
+        columns += [categories.places(table.columns[name]) for name, categories in self._categories.items()]
         for name, terms in self.terms.items():
-            yield from find_terms(table.columns[name], terms)
+            columns += list(find_terms(table.columns[name], terms))
+        origins = np.array([quantity.origin for quantity in self.quantities])[:, None]
+        units = np.array([quantity.unit for quantity in self.quantities])[:, None]
+
+        # Columns become rows in blocks that fit the cache.
+        prepared, size = np.empty((len(table), self.width), np.float32), max(1024, _BLOCK // self.width)
+        for start in range(0, len(table), size):
+            block = np.array([column[start : start + size] for column in columns], np.float64)
+            measures = block[: len(self.quantities)]
+            measures -= origins
+            measures /= units
+            prepared[start : start + size] = block.clip(-_LARGEST, _LARGEST, out=block).T
+        return prepared
 
     @cached_property
     def _categories(self) -> dict[str, Categories]:
@@ -155,7 +157,8 @@ def _measure(quantity: Quantity, table: Table, values: Mapping[str, np.ndarray])
 
 def _with_scale(quantity: Quantity, values: np.ndarray) -> Quantity:
     """Only rounding depends on the origin and the unit, so they may come from any rows."""
-    filled = values[~np.isnan(values)]
+    missing = np.isnan(values)
+    filled = values[~missing] if missing.any() else values
     different = np.unique(filled[:: max(1, len(filled) // _ROWS_FOR_ORIGIN)])
     if len(different):
         origin = float(different[len(different) // 2])

@@ -14,7 +14,7 @@ from ensemblekit import UsageError, suggest
 
 @attrs.frozen(kw_only=True, eq=False)
 class Table:
-    """Columns of one length. Those of a CSV file are text, in chunks; those of other sources keep their types.
+    """Columns of one length. Those of a CSV file are text, in chunks or as a dictionary; others keep their types.
 
     source: what messages call the table.
     places: each row's line in its file, or its number in a frame, counting from 1.
@@ -35,7 +35,7 @@ class Table:
         return f"{self.unit} {self.places[row]}"
 
     def take(self, rows: np.ndarray) -> Table:
-        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        columns = {name: _expanded(column.take(rows)) for name, column in self.columns.items()}
         return attrs.evolve(self, columns=columns, places=self.places[rows])
 
     def require(self, names: Iterable[str]) -> None:
@@ -52,7 +52,12 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def is_text(column: pa.Array) -> bool:
-    return bool(pa.types.is_large_string(column.type) or pa.types.is_string(column.type))
+    return column.type in (pa.string(), pa.large_string()) or is_compact(column)
+
+
+def is_compact(column: pa.Array) -> bool:
+    """Whether it is a dictionary of text, every entry of which some row has."""
+    return bool(pa.types.is_dictionary(column.type))
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -65,9 +70,13 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The different cells, and each row's place among them. Slow work on text is done once for each."""
-    encoded = whole(column.dictionary_encode(null_encoding="encode"))
+    encoded = column if is_compact(column) else whole(column.dictionary_encode(null_encoding="encode"))
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
 def as_mask(flags: pa.Array) -> np.ndarray:
     return np.asarray(whole(flags).fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def _expanded(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if is_compact(column) else column

@@ -24,9 +24,11 @@ def has_label(column: pa.Array) -> np.ndarray:
 
 
 def label_type(column: pa.Array, mark: Mark, task: TaskKind | None) -> LabelType:
+    if task not in (None, "classification", "multilabel"):
+        return "numbers"
     if as_numbers(column) is None:
-        return "booleans" if set(_lowered(column.unique()).to_pylist()) <= {"true", "false"} else "text"
-    if is_text(column) and task in (None, "classification") and _are_codes(as_text(column.unique()), mark, task):
+        return "booleans" if set(_lowered(distinct(column)[0]).to_pylist()) <= {"true", "false"} else "text"
+    if is_text(column) and _are_codes(as_text(distinct(column)[0]), mark, task):
         return "text"
     return "numbers"
 

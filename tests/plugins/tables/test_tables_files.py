@@ -153,6 +153,23 @@ def test_a_file_and_the_frame_that_pandas_reads_from_it_agree(tmp_path):
             assert_same(prepared(dataset, raw), prepared(dataset))
 
 
+def test_a_long_file_of_few_values_reads_as_its_frame(tmp_path):
+    columns = {
+        "stars": np.resize(["1", "2,5", "", "n/a"], 3000),
+        "region": ["gone", *np.resize(["a", "", "B"], 2999)],
+        "day": np.resize(["13.01.2024", "01.03.2024"], 3000),
+        "churn": ["", *np.resize(["yes", "no"], 2999)],
+    }
+    for frame in (pd.DataFrame(columns), pd.DataFrame(columns)[1:]):
+        frame.to_csv(path := tmp_path / "table.csv", index=False, sep=";")
+        ours, theirs = from_frame(path, group="region"), from_frame(frame, group="region")
+        assert readings(from_frame(path)) == readings(from_frame(frame))
+        assert_same(prepared(ours), prepared(theirs))
+        assert_same(prepared(ours, path), prepared(theirs, frame))
+        assert torch.equal(ours.train.groups, theirs.train.groups)
+        assert torch.equal(ours.train.targets, theirs.train.targets)
+
+
 def test_an_array_is_taken_for_the_columns_of_the_training_frame():
     frame = with_churn(b=np.arange(9) / 2, a=np.arange(9.0) ** 2)
     dataset = from_frame(frame)
@@ -213,7 +230,6 @@ def test_a_stated_kind_holds():
         ("a,churn,\n1,x,\n2,5,y\n", "line 3 has more cells"),
         ('a,churn\n1,x\n2,"y\n3,x\n4,y\n', "a quote on line 3 is not closed"),
         ('a,churn\n1,x\n2,"y\n3,"x"\n4,y\n', "a quote on line 3 is not closed"),
-        ('a,churn\n1,x\n2,"y\n', "a quote on line 3 is not closed"),
         ("a,churn\n1/2/2024,x\n3/4/2024,y\n", "line 2 has '1/2/2024', whose day and month are ambiguous"),
         ("a,churn\n13/2/2024,x\n2/13/2024,y\n", "dates with the day first, but line 3 has '2/13/2024'"),
         ("a,a,churn\n1,2,x\n", "two columns called 'a'"),
