@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import pyarrow.csv
 from ensemblekit import UsageError
 from ensemblekit_tables.headers import ROWS_SEARCHED, clean_names, header_score, refuse_repeats
 from ensemblekit_tables.table import Table, as_mask, as_text, whole
+from ensemblekit_tables.threads import for_each
 
 _DELIMITERS = (",", ";", "\t", "|")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$')
@@ -49,7 +51,8 @@ def read_csv(path: Path, wanted: Collection[str], delimiter: str | None, encodin
         ) from None
 
     # A column with no heading is a data frame's index, or a spreadsheet's padding.
-    columns = {name: _compact(column) for name, column in zip(header.names, cells, strict=True) if name}
+    named = {name: column for name, column in zip(header.names, cells, strict=True) if name}
+    columns = for_each(lambda name: _compact(named[name]), named, len(lines))
     table = Table(columns=columns, source=str(path), places=lines, unit="line", delimiter=header.delimiter)
     for name, column in zip(reversed(header.names), reversed(cells), strict=True):
         if name:
@@ -93,18 +96,19 @@ def _without_last_line_ends(body: pa.Buffer) -> pa.Buffer:
 def _read_even_rows(body: pa.Buffer, header: _Header) -> tuple[list[pa.Array], np.ndarray] | None:
     """The columns and each row's line, if every line is one row of the header's width."""
     names = [str(place) for place in range(len(header.names))]
+    quotes, line_ends = for_each(partial(_count, body), '"\n', len(body) // 100).values()
     try:
         read = pyarrow.csv.read_csv(
             body,
             pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**20, 2**16 * len(names))),
-            pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=_count(body, '"') > 0),
+            pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=quotes > 0),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         )
     except pa.ArrowInvalid:
         return None
-    if len(read) != _count(body, "\n") + 1:
+    if len(read) != line_ends + 1:
         return None
     return read.columns, header.lines + 1 + np.arange(len(read))
 

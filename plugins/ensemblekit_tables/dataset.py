@@ -16,7 +16,7 @@ from ensemblekit_tables.dates import find_dates, find_day_first, read_dates
 from ensemblekit_tables.dialect import Dialect, Mark
 from ensemblekit_tables.kinds import Kinds, Stated, find_kinds
 from ensemblekit_tables.missing import filled_text
-from ensemblekit_tables.numbers import as_numbers, read_numbers
+from ensemblekit_tables.numbers import NumberColumn, as_numbers, read_numbers
 from ensemblekit_tables.outliers import wild_values
 from ensemblekit_tables.parts import Part, read_part
 from ensemblekit_tables.plain_columns import PlainColumns
@@ -87,14 +87,14 @@ def _learn_columns(
     if source.time in features and as_numbers(table.columns[source.time]):
         numeric.append(source.time)
     stated = Stated(numeric=numeric, categorical=source.categorical, text=source.texts)
-    others = [*targets, *([source.weight] if source.weight else [])]
+    witnesses = part.numbers | ({source.weight: NumberColumn(table.columns[source.weight])} if source.weight else {})
     preprocessing: TablePreprocessing
     if source.encoder == "plain":
-        preprocessing = PlainColumns.learn(table, features, others, source.categorical, dialect)
+        preprocessing = PlainColumns.learn(table, features, list(witnesses), source.categorical, dialect)
         _require_features(preprocessing.names, table, Kinds())
         return preprocessing, preprocessing.encode(table)
 
-    kinds = find_kinds(table, features, others, stated, dialect)
+    kinds = find_kinds(table, features, witnesses, stated, dialect)
     if part.y is not None:
         kinds.left_out |= dict.fromkeys(targets, "is the target")
     schema = make_schema(table, kinds, dialect)
@@ -127,17 +127,20 @@ def _columns_equal_to(y: Any, table: Table) -> list[str]:
 
 def _labels(parts: Mapping[str, Part], names: Sequence[str], preprocessing: TablePreprocessing, given: Given) -> Labels:
     """The first part that holds its own target decides whether that is numbers or text."""
-    holding = [part.table for part in parts.values() if part.y is None]
+    holding = [part for part in parts.values() if part.y is None]
     types = {}
     for name in names if holding else ():
-        types[name] = label_type(holding[0].columns[name], preprocessing.mark_of(holding[0]) or ".", given.task)
+        table, numbers = holding[0].table, holding[0].numbers.get(name)
+        types[name] = label_type(table.columns[name], numbers, preprocessing.mark_of(table) or ".", given.task)
     found: dict[str, Any] = {}
     for part_name, part in parts.items():
         if part.y is not None:
             found["y" if part_name == "train" else f"the {part_name} labels"] = part.y
             continue
         mark = preprocessing.mark_of(part.table)
-        columns = {name: read_labels(part.table, name, kind, mark) for name, kind in types.items()}
+        columns = {
+            name: read_labels(part.table, name, kind, mark, part.numbers.get(name)) for name, kind in types.items()
+        }
         for name, values in columns.items():
             refuse_total_row(part.table, name, values)
         what = f"the {'' if part_name == 'train' else f'{part_name} '}target {', '.join(map(repr, names))}"

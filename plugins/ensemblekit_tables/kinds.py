@@ -1,7 +1,7 @@
 """What each column of a table is. This is decided once, in training."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -14,6 +14,7 @@ from ensemblekit_tables.dialect import Dialect, Mark
 from ensemblekit_tables.missing import filled_text
 from ensemblekit_tables.numbers import NumberColumn, as_numbers, find_decimal_mark, read_numbers
 from ensemblekit_tables.table import Table, distinct, is_text
+from ensemblekit_tables.threads import for_each
 from ensemblekit_tables.words import split_words
 
 _FEW_CATEGORIES = 20
@@ -52,9 +53,13 @@ class Kinds:
     left_out: dict[str, str] = attrs.Factory(dict)
 
 
-def find_kinds(table: Table, features: Sequence[str], others: Sequence[str], stated: Stated, dialect: Dialect) -> Kinds:
-    """Every cell counts. `others`, such as the target, are no features, but their numbers tell the decimal mark too."""
+def find_kinds(
+    table: Table, features: Sequence[str], witnesses: Mapping[str, NumberColumn], stated: Stated, dialect: Dialect
+) -> Kinds:
+    """Every cell counts. `witnesses`, such as the target, are no features, but they tell the decimal mark too."""
     kinds = Kinds()
+    unstated = [name for name in features if name not in stated.text and name not in stated.categorical]
+    found = for_each(lambda name: as_numbers(table.columns[name]), unstated, len(table))
     numbers: dict[str, NumberColumn] = {}
     dates: dict[str, DateReadings] = {}
     for name in features:
@@ -67,17 +72,15 @@ def find_kinds(table: Table, features: Sequence[str], others: Sequence[str], sta
             numbers[name] = NumberColumn(column)
         elif _is_empty(column):
             kinds.left_out[name] = "is empty"
-        elif number := as_numbers(column):
+        elif number := found[name]:
             numbers[name] = number
         elif readings := find_dates(column):
             dates[name] = readings
         else:
             _sort_text(name, column, kinds)
 
-    witnesses = {name: number for name in others if (number := as_numbers(table.columns[name]))}
-    kinds.mark = dialect.decimal or find_decimal_mark(table, numbers | witnesses)
-    for name, number in numbers.items():
-        kinds.numbers[name] = read_numbers(table, name, kinds.mark, number)
+    kinds.mark = dialect.decimal or find_decimal_mark(table, {**numbers, **witnesses})
+    kinds.numbers = for_each(lambda name: read_numbers(table, name, kinds.mark, numbers[name]), numbers, len(table))
     _read_dates(table, dates, dialect.day_first, kinds)
     _leave_out_row_numbers(kinds, stated)
     return kinds

@@ -8,6 +8,7 @@ import numpy as np
 
 from ensemblekit import UsageError
 from ensemblekit_tables.dialect import Dialect
+from ensemblekit_tables.numbers import NumberColumn, as_numbers
 from ensemblekit_tables.reading import read_table
 from ensemblekit_tables.table import Table
 from ensemblekit_tables.targets import has_label
@@ -15,11 +16,15 @@ from ensemblekit_tables.targets import has_label
 
 @attrs.frozen(kw_only=True)
 class Part:
-    """`table` has the rows of `whole` that are numbered in `kept`. `y` are their labels, if those were given apart."""
+    """`table` has the rows of `whole` that are numbered in `kept`. `y` are their labels, if those were given apart.
+
+    numbers: the target columns of `table` that hold numbers.
+    """
 
     whole: Table
     table: Table
     kept: np.ndarray
+    numbers: dict[str, NumberColumn]
     y: Any = None
 
 
@@ -29,10 +34,19 @@ def read_part(x: Any, y: Any, targets: Sequence[str], wanted: Sequence[str], dia
     whole = read_table(x, [*(targets if y is None else ()), *wanted], dialect)
     if not len(whole):
         raise UsageError(f"{whole.source} has no rows.")
+    targets = targets if y is None else ()
+    table, numbers = whole, _numbers_among(whole, targets)
     labelled = np.ones(len(whole), bool)
-    for name in targets if y is None else ():
-        labelled &= has_label(whole.columns[name])
+    for name in targets:
+        labelled &= has_label(whole.columns[name], numbers.get(name))
         if not labelled.any():
             raise UsageError(f"{whole.source}: the column {name!r} is empty.")
     kept = np.flatnonzero(labelled)
-    return Part(whole=whole, table=whole if labelled.all() else whole.take(kept), kept=kept, y=y)
+    if len(kept) < len(whole):
+        table = whole.take(kept)
+        numbers = _numbers_among(table, targets)
+    return Part(whole=whole, table=table, kept=kept, numbers=numbers, y=y)
+
+
+def _numbers_among(table: Table, names: Sequence[str]) -> dict[str, NumberColumn]:
+    return {name: numbers for name in names if (numbers := as_numbers(table.columns[name]))}

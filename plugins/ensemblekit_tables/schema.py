@@ -17,6 +17,7 @@ from ensemblekit_tables.dialect import Dialect, Mark
 from ensemblekit_tables.kinds import Kinds
 from ensemblekit_tables.numbers import read_numbers
 from ensemblekit_tables.table import Table
+from ensemblekit_tables.threads import for_each
 from ensemblekit_tables.words import commonest_terms, count_words, find_terms
 
 _MOST_ONE_HOT = 64
@@ -25,7 +26,7 @@ _MOST_TERM_CELLS = 200_000_000
 _MOST_PAIRED_DATES = 5
 _ROWS_FOR_ORIGIN = 2000
 _LARGEST = 1e30
-_BLOCK = 2**16
+_BLOCK = 2**17
 
 
 @attrs.frozen(kw_only=True)
@@ -87,8 +88,11 @@ class Schema:
     def read_values(self, table: Table) -> dict[str, np.ndarray]:
         """The columns of numbers, and the columns of dates as seconds."""
         mark = self.mark_of(table)
-        numbers = {own.column: read_numbers(table, own.column, mark) for own in self.quantities if own.part == "value"}
-        return numbers | {name: read_dates(table, name, order) for name, order in self.day_first.items()}
+        names = [quantity.column for quantity in self.quantities if quantity.part == "value"]
+        numbers = for_each(lambda name: read_numbers(table, name, mark), names, len(table))
+        return numbers | for_each(
+            lambda name: read_dates(table, name, self.day_first[name]), self.day_first, len(table)
+        )
 
     def encode(self, table: Table, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The prepared rows (R, width), as float32. `values` are those of `read_values`."""
@@ -101,12 +105,15 @@ class Schema:
 
         # Columns become rows in blocks that fit the cache.
         prepared, size = np.empty((len(table), self.width), np.float32), max(1024, _BLOCK // self.width)
-        for start in range(0, len(table), size):
+
+        def fill(start: int) -> None:
             block = np.array([column[start : start + size] for column in columns], np.float64)
             measures = block[: len(self.quantities)]
             measures -= origins
             measures /= units
             prepared[start : start + size] = block.clip(-_LARGEST, _LARGEST, out=block).T
+
+        for_each(fill, range(0, len(table), size), len(table))
         return prepared
 
     @cached_property

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ensemblekit import TaskKind, UsageError
 from ensemblekit_tables.dialect import Mark
-from ensemblekit_tables.numbers import as_numbers, parse_numbers, read_numbers
+from ensemblekit_tables.numbers import NumberColumn, parse_numbers, read_numbers
 from ensemblekit_tables.table import Table, as_mask, as_text, distinct, is_text
 
 LabelType = Literal["numbers", "booleans", "text"]
@@ -16,29 +16,32 @@ LabelType = Literal["numbers", "booleans", "text"]
 _FEWEST_SUMMED = 10
 
 
-def has_label(column: pa.Array) -> np.ndarray:
+def has_label(column: pa.Array, numbers: NumberColumn | None) -> np.ndarray:
     """Among numbers, a word such as NA means that there is none. Among text it is a class."""
-    if (numbers := as_numbers(column)) is not None:
+    if numbers is not None:
         return numbers.filled(".")
     return as_mask(pc.not_equal(as_text(column), ""))
 
 
-def label_type(column: pa.Array, mark: Mark, task: TaskKind | None) -> LabelType:
+def label_type(column: pa.Array, numbers: NumberColumn | None, mark: Mark, task: TaskKind | None) -> LabelType:
     if task not in (None, "classification", "multilabel"):
         return "numbers"
-    if as_numbers(column) is None:
+    if numbers is None:
         return "booleans" if set(_lowered(distinct(column)[0]).to_pylist()) <= {"true", "false"} else "text"
+    values = numbers.values(mark)
+    if task is None and (values != values.round()).any():
+        return "numbers"
     if is_text(column) and _are_codes(as_text(distinct(column)[0]), mark, task):
         return "text"
     return "numbers"
 
 
-def read_labels(table: Table, name: str, kind: LabelType, mark: Mark | None) -> np.ndarray:
+def read_labels(table: Table, name: str, kind: LabelType, mark: Mark | None, read: NumberColumn | None) -> np.ndarray:
     column = table.columns[name]
     if kind == "numbers":
         if pa.types.is_integer(column.type):
             return np.asarray(column.to_numpy())
-        numbers = read_numbers(table, name, mark)
+        numbers = read_numbers(table, name, mark, read)
         whole = (numbers == numbers.round()).all() and np.abs(numbers).max() < 2**53
         return numbers.astype(np.int64) if whole else numbers
     cells, places = distinct(column)
