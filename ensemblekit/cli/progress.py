@@ -40,6 +40,10 @@ class Lines(Observer):
             self.notes.append(text)
             self._say(f"Note: {text}")
 
+    def trunk_progressed(self, done: int, rows: int) -> None:
+        self._time_left = ""
+        self._show(done / rows, f"frozen trunk, row {done:,} of {rows:,}", "")
+
     def stage_started(self, name: str, how: str) -> None:
         self._stage = name
         if not self._brief:

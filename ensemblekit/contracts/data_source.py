@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
@@ -15,6 +16,7 @@ from ensemblekit.contracts.train import Train
 
 if TYPE_CHECKING:
     from ensemblekit.contracts.dataset import Dataset
+    from ensemblekit.contracts.learner import Learner
     from ensemblekit.contracts.preprocessing import Preprocessing
 
 
@@ -37,9 +39,13 @@ class Given:
 
 @component
 class DataSource(Component, ABC):
-    """Where rows come from."""
+    """Where rows come from.
+
+    only_by_name: what it `reads` and `takes` means this source only in a recipe that names it.
+    """
 
     kind = "data"
+    only_by_name: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, train: Train) -> Dataset: ...
@@ -61,6 +67,10 @@ class DataSource(Component, ABC):
     def build_from(self, given: Given, train: Train) -> Dataset:
         """The caller adds the rows' weights and groups."""
         raise NotImplementedError
+
+    def for_learners(self, learners: Sequence[Learner]) -> DataSource:
+        """This source with what it needs to know of the recipe's learners, such as their tokenizer."""
+        return self
 
     def reading_like(self, preprocessing: Preprocessing) -> DataSource:
         """This source for scoring a trained model, so that what was decided about the input is not guessed again."""

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
 class Tuning:
     """How a pretrained learner wants to be trained.
 
-    Its module takes pixels from 0 to 1 in squares of `image_size`, and its parameters are `backbone.*` and others.
+    Its parameters are `backbone.*` and others. If it is for images, it takes pixels from 0 to 1 in squares of
+    `image_size`.
     """
 
-    image_size: int
+    image_size: int | None
     head_epochs: int
     backbone_rate: float
 
@@ -38,6 +39,11 @@ class Trunk(ABC):
     @abstractmethod
     def build(self, input_shape: Any) -> nn.Module:
         """A module from a batch to what the models take: a tensor, or a dict of them."""
+
+    @property
+    def padded(self) -> bool:
+        """Whether its outputs are (B, L, ...), where zeros at a row's end are padding that its models ignore."""
+        return False
 
     def start(self, trunk: nn.Module) -> None:  # noqa: B027
         """Load its weights. This is not called when a saved model is loaded."""
@@ -77,6 +83,11 @@ class Learner(Component, ABC):
     @abstractmethod
     def build(self, input_shape: Any, outputs: int) -> nn.Module:
         """A newly initialised module from (B, *input_shape) to raw scores (B, outputs), or (k, B, outputs)."""
+
+    @property
+    def label(self) -> str:
+        """What the figures call its members."""
+        return self.name
 
     @property
     def members_per_model(self) -> int:

@@ -13,6 +13,9 @@ class Observer:
     def note(self, text: str) -> None:
         """Something that the user should know about the run."""
 
+    def trunk_progressed(self, done: int, rows: int) -> None:
+        """So many rows of a part of the data have been through the frozen trunks."""
+
     def stage_started(self, name: str, how: str) -> None:
         """`how` says which member group and device run it."""
 

@@ -24,11 +24,13 @@ class Preprocessing(nn.Module, ABC):
 
     input_shape: one row's after `forward`, or a dict of them.
     free_axes: rows may come in other sizes than the example's.
+    most_rows: of a batch outside training.
     """
 
     kind: ClassVar[str]
     input_shape: Any
     free_axes = False
+    most_rows = 4096
 
     @property
     def reads(self) -> str:

@@ -27,18 +27,21 @@ class Rows(ABC):
     own_steps: if the source makes its own batches, how many in an epoch. Its rows then cannot be picked or divided.
     random: a row differs each time that it is read.
     target_name: what the source calls the target.
+    ready: they have been through the preprocessing and the trunks.
+    kept: what the engine has made of the source's rows. All subsets share it.
     """
 
     weights: Tensor | None = None
     groups: Tensor | None = None
     times: Tensor | None = None
     own_steps: int | None = None
-    random = False
+    random = ready = False
     target_name: str | None = None
 
     def __init__(self, targets: Tensor) -> None:
         self.targets = targets
         self.index = torch.arange(len(targets))
+        self.kept: dict[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -50,6 +53,12 @@ class Rows(ABC):
             if (column := getattr(self, name)) is not None:
                 setattr(part, name, column[places])
         return part
+
+    def follow(self, rows: "Rows") -> None:
+        """Take the numbers, targets, weights, groups and times of those rows."""
+        for name in _BY_ROW:
+            setattr(self, name, getattr(rows, name))
+        self.target_name = rows.target_name
 
     def with_targets(self, targets: Tensor) -> Self:
         changed = copy.copy(self)
@@ -134,8 +143,7 @@ class ConvertedRows(TensorRows):
         if count_rows(inputs) != len(rows):
             raise UsageError(f"there are {count_rows(inputs):,} inputs for {len(rows):,} labels.")
         super().__init__(inputs, rows.targets)
-        for name in _BY_ROW:
-            setattr(self, name, getattr(rows, name))
+        self.follow(rows)
         self._digest = functools.cache(lambda: rows.digest)
         self._place_of = torch.zeros(int(rows.index.max()) + 1, dtype=torch.long)
         self._place_of[rows.index] = torch.arange(len(rows))

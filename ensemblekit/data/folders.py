@@ -58,6 +58,12 @@ class FileRows(Rows):
     def raw(self) -> Iterator[Any]:
         yield [self._paths[row] for row in self.index.tolist()]
 
+    def cells(self, places: Tensor) -> list[tuple[str, dict[str, str]]]:
+        """Each file's folder and name. The rest of its path may tell more than its owner wants a report to."""
+        pictures = [self._paths[row] for row in self.index[places].tolist()]
+        files = [Path(picture) for picture in pictures if isinstance(picture, str | os.PathLike)]
+        return [("/".join(file.parts[-2:]), {}) for file in files] if len(files) == len(pictures) else []
+
     def read(self, batches: Sequence[Tensor], seed: int = 0) -> Iterator[Tensor]:
         if self._pixels is not None:
             yield from (self._pixels.index_select(0, self.index[batch]) for batch in batches)

@@ -14,7 +14,6 @@ from ensemblekit.contracts.stages import Stage
 from ensemblekit.data.augmentation import apply_changes, apply_zooms, draw_changes, draw_zooms
 from ensemblekit.engine.job import Job
 from ensemblekit.engine.sampling import NEEDS_ROWS, Sampler
-from ensemblekit.model.trunks import TrunkRows
 
 
 class Batches:
@@ -65,7 +64,7 @@ class Batches:
 
         for step, prepared in enumerate(self._rows.read(places[first_step:], seed + first_step), first_step):
             inputs: Any = move_inputs(prepared, device)
-            if not isinstance(self._rows, TrunkRows):
+            if not self._rows.ready:
                 inputs = apply_changes(inputs, changes[step], augment) if changes else inputs
                 inputs = ensemble.preprocessing.forward(inputs)
                 inputs = ensemble.through_trunks(apply_zooms(inputs, zooms[step]) if zooms else inputs)

@@ -17,7 +17,6 @@ from ensemblekit.engine.job import Job
 from ensemblekit.engine.sampling import NEEDS_ROWS
 from ensemblekit.engine.state import State
 from ensemblekit.model.builder import entries_of
-from ensemblekit.model.trunks import TrunkRows
 
 _CPU = torch.device("cpu")
 
@@ -56,7 +55,7 @@ def _whole(job: Job, model: int, rows: Rows) -> Batch:
     ensemble, entry = job.ensemble, entries_of(job.ensemble.preprocessing, job.ensemble.learners)[model]
     batches = []
     for prepared in rows.in_order(ensemble.batch_size):
-        inputs: Any = prepared if isinstance(rows, TrunkRows) else ensemble.model_inputs(prepared)
+        inputs: Any = prepared if rows.ready else ensemble.model_inputs(prepared)
         batches.append(move_inputs(inputs if entry is None else inputs[entry], _CPU))
     targets = job.plan.coding.task.training_targets(rows.targets)
     return Batch(join_inputs(batches), targets, rows.index, job.weighting.weigh(rows.targets, rows.weights))

@@ -7,13 +7,14 @@ import attrs
 from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.observer import Observer
 from ensemblekit.contracts.plan import Plan
+from ensemblekit.contracts.rows import Rows
 from ensemblekit.contracts.train import Augment, Speed
 from ensemblekit.data.splitting import Splits
 from ensemblekit.data.weighting import Weighting
 from ensemblekit.engine.state import State
+from ensemblekit.engine.trunk_rows import through_trunks
 from ensemblekit.engine.world import World
 from ensemblekit.model.ensemble import Ensemble
-from ensemblekit.model.trunks import through_trunks
 
 
 @attrs.frozen(kw_only=True)
@@ -42,9 +43,9 @@ class Job:
 
     def resident(self) -> "Job":
         """With its rows on the ensemble's device. Those that do not change pass through the trunks now, once."""
-        ensemble, train, validation = self.ensemble, self.splits.train, self.splits.validation
-        if len(ensemble.trunks):
-            validation = through_trunks(validation, ensemble.model_inputs, ensemble.batch_size)
-            if self.plan.train.augment == Augment():
-                train = through_trunks(train, ensemble.model_inputs, ensemble.batch_size)
-        return evolve(self, splits=evolve(self.splits, train=train.resident_on(ensemble.device), validation=validation))
+        train = self.ready(self.splits.train) if self.plan.train.augment == Augment() else self.splits.train
+        train, validation = train.resident_on(self.ensemble.device), self.ready(self.splits.validation)
+        return evolve(self, splits=evolve(self.splits, train=train, validation=validation))
+
+    def ready(self, rows: Rows) -> Rows:
+        return rows if rows.ready else through_trunks(rows, self.ensemble, self.observer.trunk_progressed)

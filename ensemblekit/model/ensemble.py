@@ -32,7 +32,7 @@ from ensemblekit.model.copying import spare_computed_weights, without_parametriz
 from ensemblekit.model.modes import evaluating
 from ensemblekit.model.per_model import PerModel
 from ensemblekit.model.training_rows import TrainingRows
-from ensemblekit.model.trunks import TrunkRows, Trunks
+from ensemblekit.model.trunks import Trunks
 
 _BATCHES_WORTH_SET_UP = 4
 
@@ -175,7 +175,7 @@ class Ensemble(nn.Module):
 
     def stream_rows(self, rows: Rows, models: Iterable[int] | None = None) -> Iterator[Tensor]:
         """The outputs (n, B, K) of all members, or of the numbered models', a batch at a time."""
-        return self.run(rows.in_order(self.batch_size), models, ready=isinstance(rows, TrunkRows))
+        return self.run(rows.in_order(self.batch_size), models, ready=rows.ready)
 
     def run(
         self, batches: Iterable[Inputs], models: Iterable[int] | None = None, *, ready: bool = False
@@ -208,7 +208,7 @@ class Ensemble(nn.Module):
         # On a CPU, batches that fit the cache run fastest.
         numbers = 400_000 if self.device.type == "cpu" else 10_000_000
         widest = max(_count_numbers(self.preprocessing.input_shape), self.coding.width)
-        return min(4096, max(4, numbers // widest))
+        return min(self.preprocessing.most_rows, max(4, numbers // widest))
 
     def scores_of(self, outputs: Tensor) -> Tensor:
         """The aggregator's scores (R, C) for any number of rows."""

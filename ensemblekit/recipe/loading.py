@@ -58,7 +58,8 @@ def load_recipe(
 
     defaults = lay_over(_NAMED_DEFAULTS, _method_defaults(tables.get("method"), catalog))
     parsed = parser.parse(Recipe, with_speed_table(lay_over(defaults, tables)), source)
-    sizes = [tuning.image_size for learner in parsed.learner if (tuning := learner.tuning)]
+    parsed = evolve(parsed, data=parsed.data.for_learners(parsed.learner))
+    sizes = [tuning.image_size for learner in parsed.learner if (tuning := learner.tuning) and tuning.image_size]
     if sizes and parsed.train.image_size is None:
         return evolve(parsed, train=evolve(parsed.train, image_size=max(sizes)))
     return parsed
@@ -94,7 +95,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def _new_source(old: Any, data: PathName | Given, catalog: Catalog) -> Any:
     """The [data] table that `--data` stands for. If the old one is of the same source, its other options stay."""
-    claims = list(catalog.of(DataSource).claims())
+    named = old.get("name") if isinstance(old, Mapping) else old
+    claims = [claim for claim in catalog.of(DataSource).claims() if claim[0] == named or not claim[2].only_by_name]
+    claims.sort(key=lambda claim: claim[0] != named)
     if isinstance(data, Given) and isinstance(data.x, str | PathLike):
         if data.y is not None:
             raise UsageError(f"{data.x} is a file, which has its own labels. Leave y out, or name a table's column.")

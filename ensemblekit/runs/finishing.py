@@ -62,7 +62,7 @@ def finish(job: Job, held_out: HeldOut, state: State, catalog: Catalog) -> dict[
     for name in ("validation", "test") if by_members else ("test",):
         if not len(rows := splits.parts()[name]):
             continue
-        batches = _finite(ensemble.stream_rows(rows), name)
+        batches = _finite(ensemble.stream_rows(job.ready(rows)), name)
         if name == "test" and ensemble.coding.members * len(rows) * ensemble.coding.width <= limits.SAVED_TEST_OUTPUTS:
             record |= {"test_outputs": torch.cat(list(batches), 1), "test_targets": rows.targets}
             batches = iter(record["test_outputs"].split(ensemble.batch_size, 1))

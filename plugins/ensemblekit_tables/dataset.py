@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 _MOST_NAMED = 5
 
 
-def dataset_from_table(given: Given, source: TableSource) -> Dataset:
+def dataset_from_table(
+    given: Given, source: TableSource, learn: Callable[..., tuple[TablePreprocessing, Tensor]] | None = None
+) -> Dataset:
+    """`learn` stands in for `_learn_columns`, where the table is to be encoded in another way."""
     dialect = Dialect(
         delimiter=source.delimiter, decimal=source.decimal, encoding=source.encoding, day_first=source.day_first
     )
@@ -43,7 +46,7 @@ def dataset_from_table(given: Given, source: TableSource) -> Dataset:
     if source.trained:
         preprocessing, inputs = source.trained, source.trained.encode(first.table)
     else:
-        preprocessing, inputs = _learn_columns(first, source, dialect, given)
+        preprocessing, inputs = (learn or _learn_columns)(first, source, dialect, given)
     if isinstance(preprocessing, PlainColumns):  # Its runs number only the rows that have a target.
         first = attrs.evolve(first, whole=first.table, kept=np.arange(len(first.table)))
 

@@ -68,7 +68,7 @@ def measure(
     else:
         members = _binary_members(ensemble, rows["margins"], targets)
     described = [
-        {"learner": learner.name, "parameters": count_parameters(model) // learner.members_per_model}
+        {"learner": learner.label, "parameters": count_parameters(model) // learner.members_per_model}
         for learner, model in zip(ensemble.learners, ensemble.models, strict=True)
         for _ in range(learner.members_per_model)
     ]

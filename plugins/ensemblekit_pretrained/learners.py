@@ -1,0 +1,156 @@
+"""The learners `image_encoder` and `text_encoder`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from ensemblekit import (
+    Count,
+    DataInfo,
+    Index,
+    Learner,
+    Positive,
+    Range,
+    Share,
+    Trunk,
+    Tuning,
+    UsageError,
+    component,
+    evolve,
+)
+from ensemblekit_pretrained.architecture import IMAGE_FAMILIES, TEXT_FAMILIES, Architecture, read_architecture
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@component
+class FirstBlocks(Trunk):
+    """An encoder's embeddings and its first `depth` blocks."""
+
+    model: str
+    architecture: Architecture
+    depth: int
+
+    @property
+    def padded(self) -> bool:
+        return self.architecture.family in TEXT_FAMILIES
+
+    def build(self, input_shape: Any) -> nn.Module:
+        from ensemblekit_pretrained.image_networks import ImageTrunk
+        from ensemblekit_pretrained.text_networks import TextTrunk
+
+        if self.architecture.family in TEXT_FAMILIES:
+            return TextTrunk(self.architecture, self.depth)
+        return ImageTrunk(self.architecture, self.depth, input_shape)
+
+    def start(self, trunk: Any) -> None:
+        trunk.load(self.model)
+
+
+@component
+class _Encoder(Learner):
+    families: ClassVar[tuple[str, ...]]
+
+    model: str
+    blocks: Index
+    architecture: Architecture | None = None
+
+    @property
+    def label(self) -> str:
+        return self.model.rstrip("/").rpartition("/")[2]
+
+    @property
+    def trunk(self) -> Trunk:
+        return FirstBlocks(model=self.model, architecture=self._sizes, depth=self._sizes.depth - self.blocks)
+
+    def settle(self, data: DataInfo) -> Learner:
+        architecture = read_architecture(self.model, self.families)
+        if self.blocks > architecture.depth:
+            raise UsageError(f"learner.blocks is {self.blocks}, and {self.model} has {architecture.depth} blocks.")
+        self._check_data(data, architecture)
+        return evolve(self, architecture=architecture)
+
+    def start(self, member: Any) -> None:
+        member.load(self.model)
+
+    @property
+    def _sizes(self) -> Architecture:
+        return self.architecture or read_architecture(self.model, self.families)
+
+    def _check_data(self, data: DataInfo, architecture: Architecture) -> None:
+        raise NotImplementedError
+
+
+@component
+class ImageEncoder(_Encoder):
+    """The last blocks of a pretrained DINOv2 or ViT, and a head. The blocks before them are frozen and shared.
+
+    model: its name on Hugging Face, or its folder.
+    blocks: how many a member owns. With 0 it owns only a head.
+    architecture: is read from the model's config.json.
+    image_size: the side that photos are scaled to.
+    backbone_rate: the blocks' learning rate, as a share of the head's.
+    dropout: before the head.
+    patch_share: the share of a photo's patches that a member sees in a training step.
+    """
+
+    name = "image_encoder"
+    families = IMAGE_FAMILIES
+
+    model: str = "facebook/dinov2-small"
+    blocks: Index = 1
+    image_size: Count = 224
+    backbone_rate: Positive = 0.16
+    dropout: Share = 0.2
+    patch_share: Annotated[float, Range(above=0, at_most=1)] = 0.5
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(image_size=self.image_size, head_epochs=0, backbone_rate=self.backbone_rate)
+
+    def build(self, input_shape: Any, outputs: int) -> nn.Module:
+        from ensemblekit_pretrained.image_networks import ImageMember
+
+        return ImageMember(self._sizes, self.blocks, outputs, self.dropout, self.patch_share)
+
+    def _check_data(self, data: DataInfo, architecture: Architecture) -> None:
+        if len(data.input_shape) != 3:
+            raise UsageError(f"the learner {self.name} takes images, and these rows have shape {data.input_shape}.")
+
+
+@component
+class TextEncoder(_Encoder):
+    """The last blocks of a pretrained BERT, DistilBERT or RoBERTa, and a head. The others are frozen and shared.
+
+    model: its name on Hugging Face, or its folder.
+    blocks: how many a member owns. With 0 it owns only a head.
+    architecture: is read from the model's config.json.
+    backbone_rate: the blocks' learning rate, as a share of the head's.
+    dropout: before the head.
+    """
+
+    name = "text_encoder"
+    families = TEXT_FAMILIES
+
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    blocks: Index = 2
+    backbone_rate: Positive = 0.1
+    dropout: Share = 0.1
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(image_size=None, head_epochs=0, backbone_rate=self.backbone_rate)
+
+    def build(self, input_shape: Any, outputs: int) -> nn.Module:
+        from ensemblekit_pretrained.text_networks import TextMember
+
+        return TextMember(self._sizes, self.blocks, outputs, self.dropout)
+
+    def _check_data(self, data: DataInfo, architecture: Architecture) -> None:
+        if data.preprocessing is None or data.preprocessing.kind != "texts":
+            raise UsageError(f"the learner {self.name} needs the data source texts, as the recipe text has it.")
+        if data.input_shape[0] > architecture.positions:
+            raise UsageError(
+                f"{self.model} takes {architecture.positions} tokens; set data.max_tokens to that or less."
+            )
