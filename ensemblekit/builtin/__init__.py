@@ -27,7 +27,6 @@ from ensemblekit.builtin.aggregators import AGGREGATORS
 from ensemblekit.builtin.controllers import MovingAverage, Plateau, ReduceOnPlateau
 from ensemblekit.builtin.decompositions import DECOMPOSITIONS
 from ensemblekit.builtin.learners.architectures import LEARNERS
-from ensemblekit.builtin.learners.libraries import LIBRARY_LEARNERS
 from ensemblekit.builtin.losses import LOSSES
 from ensemblekit.builtin.methods import Custom
 from ensemblekit.builtin.metrics import METRICS
@@ -37,7 +36,7 @@ from ensemblekit.builtin.sources import SOURCES
 
 @hookimpl
 def register_components(register: Register) -> None:
-    register(Custom, Combine, EarlierRun, OwnModule, InMemory, *SOURCES, *LEARNERS, *LIBRARY_LEARNERS)
+    register(Custom, Combine, EarlierRun, OwnModule, InMemory, *SOURCES, *LEARNERS)
     register(Whole, *DECOMPOSITIONS, *AGGREGATORS, TaskLoss, EnsembleLoss, *LOSSES, *METRICS, *PLOTS)
     register(Sgd, Adam, AdamW, Constant, Cosine, OneCycle, Exponential, Steps, Plateau, ReduceOnPlateau, MovingAverage)
 

@@ -9,6 +9,7 @@ import attrs
 
 from ensemblekit.contracts.coding import DataInfo
 from ensemblekit.contracts.component import Component, component
+from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.metric import Metric
 from ensemblekit.contracts.tasks.base import Task
 
@@ -107,6 +108,12 @@ class Learner(Component, ABC):
     @property
     def tuning(self) -> Tuning | None:
         return None
+
+    def image_shape(self, input_shape: Any) -> tuple[int, int, int]:
+        """(C, H, W). Refuses rows that are no images."""
+        if len(input_shape) != 3:
+            raise UsageError(f"the learner {self.name} takes images, but the rows have shape {input_shape}; try mlp.")
+        return input_shape[0], input_shape[1], input_shape[2]
 
     def settle(self, data: DataInfo) -> Learner:
         """This learner with the options decided that follow from the data. They are saved with the model."""

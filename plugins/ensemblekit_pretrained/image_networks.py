@@ -5,45 +5,35 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ensemblekit import UsageError
 from ensemblekit_pretrained.architecture import Architecture
 from ensemblekit_pretrained.blocks import ImageBlock, LastImageBlock
 from ensemblekit_pretrained.head import make_head
-from ensemblekit_pretrained.hub import model_settings
-from ensemblekit_pretrained.weights import Pretrained
+from ensemblekit_pretrained.pixels import Standardise
+from ensemblekit_pretrained.weights import StoredWeights
 
 
 class ImageTrunk(nn.Module):
     """From pixels (B, C, H, W) between 0 and 1 to tokens (B, 1 + patches, D); after all blocks, to the first alone."""
 
-    mean: Tensor
-    deviation: Tensor
-
     def __init__(self, architecture: Architecture, depth: int, shape: tuple[int, ...]) -> None:
         super().__init__()
         width, patch = architecture.width, architecture.patch
-        if shape[0] not in (1, 3) or min(shape[1:]) < patch:
-            raise UsageError(f"the encoder takes grey or RGB images of at least {patch} pixels, and these are {shape}.")
         self._family, self._grid = architecture.family, (shape[1] // patch, shape[2] // patch)
-        self._whole = depth == architecture.depth
-        self.register_buffer("mean", torch.zeros(3, 1, 1))
-        self.register_buffer("deviation", torch.ones(3, 1, 1))
+        self.standardise = Standardise(shape[0])
         self.patches = nn.Conv2d(3, width, patch, patch)
         self.first = nn.Parameter(torch.zeros(1, 1, width))
         self.positions = nn.Parameter(torch.zeros(math.prod(self._grid), width))
-        self.blocks = _blocks(architecture, depth, ends=self._whole)
+        self.blocks = _blocks(architecture, depth, ends=depth == architecture.depth)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        patches = self.patches((pixels - self.mean) / self.deviation).flatten(2).transpose(1, 2) + self.positions
+        patches = self.patches(self.standardise(pixels)).flatten(2).transpose(1, 2) + self.positions
         tokens: Tensor = self.blocks(torch.cat([self.first.expand(pixels.shape[0], -1, -1), patches], 1))
         return tokens
 
     @torch.no_grad()
     def load(self, model: str) -> None:
-        settings, weights = model_settings(model, "preprocessor_config.json"), Pretrained(model, self._family)
-        if settings.get("do_normalize", True):
-            self.mean.copy_(torch.tensor(settings.get("image_mean", 0.5)).view(-1, 1, 1))
-            self.deviation.copy_(torch.tensor(settings.get("image_std", 0.5)).view(-1, 1, 1))
+        weights = StoredWeights(model, self._family)
+        self.standardise.load(model, self._family)
         weights.fill(self.patches, "embeddings.patch_embeddings.projection")
         weights.fill_blocks(self.blocks, 0)
         positions = weights["embeddings.position_embeddings"][0]
@@ -73,7 +63,7 @@ class ImageMember(nn.Module):
         return scores
 
     def load(self, model: str) -> None:
-        weights, (*blocks, norm) = Pretrained(model, self._architecture.family), self.backbone
+        weights, (*blocks, norm) = StoredWeights(model, self._architecture.family), self.backbone
         weights.fill_blocks(blocks, self._architecture.depth - len(blocks))
         weights.fill(norm, "layernorm")
 

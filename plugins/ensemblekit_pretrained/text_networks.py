@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ensemblekit_pretrained.architecture import Architecture
 from ensemblekit_pretrained.blocks import Packing, TextBlock
 from ensemblekit_pretrained.head import make_head
-from ensemblekit_pretrained.weights import Pretrained
+from ensemblekit_pretrained.weights import StoredWeights
 
 
 class TextTrunk(nn.Module):
@@ -34,7 +34,7 @@ class TextTrunk(nn.Module):
 
     @torch.no_grad()
     def load(self, model: str) -> None:
-        weights = Pretrained(model, self._architecture.family)
+        weights = StoredWeights(model, self._architecture.family)
         weights.fill(self.words, "embeddings.word_embeddings")
         weights.fill(self.norm, "embeddings.LayerNorm")
         weights.fill_blocks(self.blocks, 0)
@@ -62,7 +62,7 @@ class TextMember(nn.Module):
 
     def load(self, model: str) -> None:
         first = self._architecture.depth - len(self.backbone)
-        Pretrained(model, self._architecture.family).fill_blocks(self.backbone, first)
+        StoredWeights(model, self._architecture.family).fill_blocks(self.backbone, first)
 
 
 def _mean(tokens: Tensor, packing: Packing) -> Tensor:

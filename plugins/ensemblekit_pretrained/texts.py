@@ -6,14 +6,16 @@ from typing import Any
 
 import attrs
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from ensemblekit import Given, Rows, UsageError
+from ensemblekit import Given, UsageError
 from ensemblekit_pretrained.hub import model_file
-from ensemblekit_tables.dialect import Dialect, Mark
+from ensemblekit_pretrained.one_column import OneColumn, find_column
+from ensemblekit_tables.dialect import Dialect
 from ensemblekit_tables.parts import Part
 from ensemblekit_tables.preprocessing import TablePreprocessing
 from ensemblekit_tables.source import TableSource
@@ -23,7 +25,7 @@ _TEXTS_AT_A_TIME = 1024
 _MOST_LETTERS_OF_A_TOKEN = 100
 
 
-class Texts(TablePreprocessing):
+class Texts(OneColumn):
     """A prepared row has `max_tokens` ids, with -1 after the text's end. `tokenizer` is a tokenizer.json."""
 
     kind = "texts"
@@ -31,16 +33,14 @@ class Texts(TablePreprocessing):
     most_rows = 128
 
     def __init__(self, column: str, tokenizer: str, max_tokens: int, dialect: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.names, self.input_shape, self.dialect = [column], (max_tokens,), Dialect(**dialect)
-        self._source = tokenizer
+        super().__init__(column, dialect)
+        self.input_shape, self._source = (max_tokens,), tokenizer
         try:
             self._tokenizer = Tokenizer.from_str(tokenizer)
         except Exception as error:  # It raises nothing more exact.
             raise UsageError(f"the tokenizer.json cannot be read: {error}") from None
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(max_tokens)
-        self._notes: list[str] = []
 
     @property
     def input_rule(self) -> str:
@@ -50,20 +50,10 @@ class Texts(TablePreprocessing):
         )
 
     def settings(self) -> dict[str, Any]:
-        sizes = {"max_tokens": self.input_shape[0], "dialect": attrs.asdict(self.dialect)}
-        return {"column": self.names[0], "tokenizer": self._source, **sizes}
+        return super().settings() | {"tokenizer": self._source, "max_tokens": self.input_shape[0]}
 
     def example(self) -> Tensor:
         return self._ids(["a short text", "this is the other one, and it is longer"])[0]
-
-    def fit(self, rows: Rows) -> None:
-        """The tokenizer is the pretrained model's."""
-
-    def forward(self, prepared: Tensor) -> Tensor:
-        return prepared
-
-    def mark_of(self, table: Table) -> Mark | None:
-        return self.dialect.decimal
 
     def with_names(self, raw: Any) -> Any:
         return as_table(raw, self.names[0])
@@ -81,9 +71,6 @@ class Texts(TablePreprocessing):
         if empty := texts.count(""):
             self._notes.append(f"{empty:,} of {len(ids):,} texts are empty.")
         return ids
-
-    def notes(self) -> list[str]:
-        return self._notes
 
     def _texts(self, table: Table) -> list[str]:
         letters = self.input_shape[0] * _MOST_LETTERS_OF_A_TOKEN
@@ -117,25 +104,10 @@ def learn_texts(
     if model is None:
         raise UsageError("the data source texts needs the learner text_encoder, whose tokenizer it uses.")
     tokenizer = model_file(model, "tokenizer.json").read_text(encoding="utf-8")
-    texts = Texts(_text_column(part.table, source), tokenizer, max_tokens, attrs.asdict(dialect))
+    texts = Texts(find_column(part.table, source, "text", _are_sentences), tokenizer, max_tokens, attrs.asdict(dialect))
     return texts, texts.learn(part.table)
 
 
-def _text_column(table: Table, source: TableSource) -> str:
-    if source.texts:
-        return source.texts[0]
-    others = [name for name in table.columns if name not in (*source.targets, source.time, source.weight, source.group)]
-    found = others if len(others) == 1 else [name for name in others if _holds_sentences(table, name)]
-    if len(found) != 1:
-        choice = ", ".join(map(repr, (found or others)[:20]))
-        raise UsageError(
-            f"say which column of {table.source} holds the texts, by --set data.text=COLUMN. It has {choice}."
-        )
-    return found[0]
-
-
-def _holds_sentences(table: Table, name: str) -> bool:
-    """Most of its filled cells have two words, or letters of a script that may need no spaces."""
-    cells = as_text(table.columns[name])
-    wordy = pc.match_substring_regex(cells, r"\pL\S*\s+\S*\pL|[^\P{L}\p{Latin}]{4}")
-    return bool(wordy.true_count > pc.not_equal(cells, "").true_count / 2)
+def _are_sentences(cells: pa.Array) -> pa.Array:
+    """Two words, or letters of a script that may need no spaces."""
+    return pc.match_substring_regex(cells, r"\pL\S*\s+\S*\pL|[^\P{L}\p{Latin}]{4}")

@@ -6,6 +6,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from ensemblekit import UsageError
+from ensemblekit_pretrained.adapters import Adapted
 from ensemblekit_pretrained.hub import model_file
 
 _BERT = {
@@ -46,7 +47,7 @@ _DINOV2 = _VIT | {
 _LAYERS = {"distilbert": _DISTILBERT, "vit": _VIT, "dinov2": _DINOV2}
 
 
-class Pretrained:
+class StoredWeights:
     """Reads a tensor when it is asked for."""
 
     def __init__(self, model: str, family: str) -> None:
@@ -70,8 +71,9 @@ class Pretrained:
 
     def fill(self, part: nn.Module | Tensor, name: str) -> None:
         if isinstance(part, nn.Module):
-            for key, parameter in part.named_parameters():
-                self.fill(parameter, f"{name}.{key}")
+            for key, tensor in (part.frozen if isinstance(part, Adapted) else part).state_dict().items():
+                if tensor.is_floating_point():
+                    self.fill(tensor, f"{name}.{key}")
             return
         if (stored := self[name]).shape != part.shape:
             raise UsageError(f"{name} in {self._path} has shape {tuple(stored.shape)}, unlike its config.json says.")

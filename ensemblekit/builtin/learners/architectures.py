@@ -5,16 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ensemblekit import Count, Learner, Share, UsageError, component
+from ensemblekit import Count, Learner, Share, component
 
 if TYPE_CHECKING:
     from torch import nn
-
-
-def image_shape(learner: Learner, input_shape: tuple[int, ...]) -> tuple[int, int, int]:
-    if len(input_shape) != 3:
-        raise UsageError(f"the learner {learner.name} takes images, but the rows have shape {input_shape}; try mlp.")
-    return input_shape[0], input_shape[1], input_shape[2]
 
 
 @component
@@ -49,7 +43,7 @@ class LeNet(Learner):
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from ensemblekit.builtin.learners.sequential import lenet
 
-        return lenet(image_shape(self, input_shape), outputs)
+        return lenet(self.image_shape(input_shape), outputs)
 
 
 @component
@@ -63,7 +57,7 @@ class OneConvolution(Learner):
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from ensemblekit.builtin.learners.sequential import one_convolution
 
-        return one_convolution(image_shape(self, input_shape), outputs, self.filters)
+        return one_convolution(self.image_shape(input_shape), outputs, self.filters)
 
 
 @component
@@ -80,7 +74,7 @@ class Vgg16(Learner):
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from ensemblekit.builtin.learners.sequential import vgg16
 
-        return vgg16(image_shape(self, input_shape)[0], outputs, self.width)
+        return vgg16(self.image_shape(input_shape)[0], outputs, self.width)
 
 
 @component
@@ -92,7 +86,7 @@ class _SmallImageResNet(Learner):
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from ensemblekit.builtin.learners.resnet import ResNet
 
-        return ResNet(image_shape(self, input_shape)[0], outputs, self.blocks, self.width)
+        return ResNet(self.image_shape(input_shape)[0], outputs, self.blocks, self.width)
 
 
 @component

@@ -13,6 +13,7 @@ TEXT = SIZES | {"intermediate_size": 24, "vocab_size": len(WORDS), "max_position
 CONFIGS = {
     "dinov2": SIZES | {"image_size": 32, "patch_size": 4, "mlp_ratio": 2},
     "vit": SIZES | {"image_size": 32, "patch_size": 4, "intermediate_size": 24},
+    "resnet": {"depths": [2, 1], "hidden_sizes": [256, 512], "layer_type": "bottleneck"},
     "bert": TEXT,
     "roberta": TEXT,
     "xlm-roberta": TEXT,
@@ -29,11 +30,12 @@ def encoders(tmp_path_factory):
     made = {}
     for family, sizes in CONFIGS.items():
         folder, config = tmp_path_factory.mktemp(family), transformers.AutoConfig.for_model(family, **sizes)
-        with_head = transformers.AutoModelForImageClassification if "patch_size" in sizes else None
+        with_head = transformers.AutoModelForImageClassification if "vocab_size" not in sizes else None
         torch.manual_seed(0)
         model = (with_head or transformers.AutoModelForSequenceClassification).from_config(config).eval()
-        for parameter in model.parameters():
-            parameter.detach().add_(0.2 * torch.randn_like(parameter))
+        for name, tensor in model.state_dict().items():
+            if tensor.is_floating_point() and "convolution" not in name:
+                tensor.add_(0.2 * torch.randn_like(tensor).clamp(-2, 2))
         (model.base_model if family in ("dinov2", "bert") else model).save_pretrained(folder)
         tokenizer.save(str(folder / "tokenizer.json"))
         pixels = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}

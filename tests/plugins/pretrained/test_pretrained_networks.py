@@ -4,12 +4,14 @@ import json
 import shutil
 
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 from ensemblekit import UsageError
-from ensemblekit_pretrained.architecture import IMAGE_FAMILIES, TEXT_FAMILIES
-from ensemblekit_pretrained.learners import ImageEncoder, TextEncoder
+from ensemblekit_pretrained.architecture import TEXT_FAMILIES
+from ensemblekit_pretrained.encoder_learners import ImageEncoder, TextEncoder
 
 
 def without_head(learner, shape):
@@ -22,15 +24,40 @@ def without_head(learner, shape):
 
 @pytest.mark.parametrize("blocks", [0, 1, 2, 3])
 @pytest.mark.parametrize("side", [32, 20])
-@pytest.mark.parametrize("family", IMAGE_FAMILIES)
+@pytest.mark.parametrize("family", ["dinov2", "vit", "resnet"])
 def test_image_features_are_the_librarys(encoders, family, side, blocks):
     folder, reference = encoders[family]
     pixels = torch.rand(3, 3, side, side, generator=torch.Generator().manual_seed(0))
     mean, deviation = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]])[..., None, None]
     options = {"interpolate_pos_encoding": True} if family == "vit" else {}
-    wanted = reference((pixels - mean) / deviation, **options).last_hidden_state[:, 0]
+    outputs = reference((pixels - mean) / deviation, **options)
+    wanted = outputs.pooler_output.flatten(1) if family == "resnet" else outputs.last_hidden_state[:, 0]
     found = without_head(ImageEncoder(model=str(folder), blocks=blocks), (3, side, side))(pixels)
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_timms_resnet_gives_timms_features(tmp_path):
+    torch.manual_seed(0)
+    reference, pixels = timm.create_model("resnet18", num_classes=0, zero_init_last=False), torch.rand(4, 3, 40, 40)
+    reference(pixels)
+    save_file(reference.state_dict(), tmp_path / "model.safetensors")
+    config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    found = without_head(ImageEncoder(model=str(tmp_path), blocks=3), (3, 40, 40))(pixels)
+    torch.testing.assert_close(found, reference.eval()(4 * pixels - 2), atol=1e-4, rtol=1e-4)
+
+
+def test_adapters_start_as_the_encoder_and_add_their_product_to_its_weights(encoders):
+    options, pixels = {"model": str(encoders["dinov2"][0]), "blocks": 2}, torch.rand(3, 3, 16, 16)
+    whole, adapted = (without_head(ImageEncoder(**options, rank=rank), (3, 16, 16)) for rank in (None, 2))
+    torch.testing.assert_close(adapted(pixels), whole(pixels))
+    trained = [name for name, own in adapted[1].named_parameters() if own.requires_grad]
+    assert len(trained) == 2 * 6 * 2
+    with torch.no_grad():
+        for name in (name.removesuffix(".up.weight") for name in trained if name.endswith(".up.weight")):
+            adapter = adapted[1].get_submodule(name)
+            whole[1].get_submodule(name).weight += adapter.up.weight.normal_() @ adapter.down.weight
+    torch.testing.assert_close(adapted(pixels), whole(pixels), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("blocks", [0, 2, 3])

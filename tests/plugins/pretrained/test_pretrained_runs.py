@@ -69,7 +69,7 @@ def test_texts_are_learnt_and_the_run_needs_nothing_but_its_folder(text_recipe, 
     assert sum(tensor.dims == [14, 16] for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer) == 1
 
 
-def test_a_file_of_texts_from_the_command_line(text_recipe, cli):
+def test_a_file_of_texts_from_the_command_line_to_the_report(text_recipe, cli):
     labels = np.where(np.arange(240) % 9, MOODS, MOODS[::-1])
     texts = ["<b>" + "very " * 20, "", *TEXTS[2:]]
     pd.DataFrame({"id": [f"a{n}" for n in range(240)], "review": texts, "mood": labels}).to_csv("all.csv", index=False)
@@ -153,3 +153,58 @@ def test_outputs_kept_on_disk_train_as_those_in_memory(text_recipe, monkeypatch)
     monkeypatch.setattr("ensemblekit.engine.job.through_trunks", lambda rows, *_: rows)
     never_kept = ensemblekit.fit(text_recipe, TEXTS, MOODS, epochs=1)
     np.testing.assert_allclose(never_kept.predict_proba(TEXTS), in_memory.predict_proba(TEXTS), atol=1e-3)
+
+
+@pytest.fixture
+def listed(photo_options):
+    """A table beside the photos, with two labels for each. One row has none."""
+    files = sorted(Path("photos").glob("*/*"))
+    table = pd.DataFrame({"note": "a b", "file": [f"{path.parent.name}\\{path.name}" for path in files]})
+    table["red"], table["cold"] = ([int(path.parent.name in own) for path in files] for own in ("red blue", "blue green"))
+    table["red"] = table["red"].astype("Int64").mask(table.index == 1)
+    table.to_csv("photos/list.csv", index=False)
+    return files, table, photo_options | {"data.target": ["red", "cold"], "train.epochs": 40, "train.test": 0}
+
+
+def test_photos_may_be_listed_in_a_table_and_have_several_labels(listed):
+    files, table, options = listed
+    ensemble = ensemblekit.run("photos", data="photos/list.csv", overrides=options, out="run").ensemble
+    wanted = table[["red", "cold"]].fillna(0).to_numpy(int)
+    assert (ensemble.predict(files) == wanted).mean() > 0.9
+    assert np.isnan(ensemble.out_of_fold).any(1).nonzero()[0].tolist() == [1]
+    assert ((ensemble.out_of_fold > 0.5) == wanted).mean() > 0.9
+
+
+def test_a_listed_photo_that_is_missing_is_named_with_its_line(listed):
+    files, _, options = listed
+    files[5].unlink()
+    with pytest.raises(UsageError, match=f"line 7 has .*there is no file .*{files[5].name}"):
+        ensemblekit.run("photos", data="photos/list.csv", overrides=options)
+
+
+@pytest.mark.parametrize("changes", [{"learner.rank": 2}, {"learner.blocks": 0}, {"train.augment.flip": True}], ids=str)
+def test_other_ways_to_train_learn_and_load(photo_options, changes):
+    result = ensemblekit.run("photos", data="photos", overrides=photo_options | changes, out="run")
+    assert ensemblekit.evaluate("run")["accuracy"] == result.metrics["test"]["accuracy"] > 0.85
+
+
+def test_fit_takes_paths(photo_options, encoders):
+    files = sorted(Path("photos").glob("*/*"))
+    learner = {"name": "image_encoder", "model": str(encoders["resnet"][0]), "image_size": 16}
+    labels = [path.parent.name for path in files]
+    fitted = ensemblekit.fit(learner, files, labels, members=2, epochs=6, batch_size=16, optimizer={"lr": 0.01})
+    assert (fitted.predict(files) == labels).mean() > 0.9
+
+
+def test_a_stopped_run_resumes_exactly(text_recipe, tmp_path):
+    class Stop(ensemblekit.Observer):
+        def epoch_ended(self, record):
+            if record["epoch"] == 2:
+                raise KeyError
+
+    options = {"epochs": 3, "checkpoint_seconds": 0}
+    with pytest.raises(KeyError):
+        ensemblekit.fit(text_recipe, TEXTS, MOODS, out=tmp_path / "run", observer=Stop(), **options)
+    resumed = ensemblekit.fit(text_recipe, TEXTS, MOODS, out=tmp_path / "run", resume=True, **options)
+    whole = ensemblekit.fit(text_recipe, TEXTS, MOODS, **options)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from ensemblekit import (
@@ -18,7 +19,13 @@ from ensemblekit import (
     component,
     evolve,
 )
-from ensemblekit_pretrained.architecture import IMAGE_FAMILIES, TEXT_FAMILIES, Architecture, read_architecture
+from ensemblekit_pretrained.architecture import (
+    IMAGE_FAMILIES,
+    RESNET_FAMILIES,
+    TEXT_FAMILIES,
+    Architecture,
+    read_architecture,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -40,6 +47,10 @@ class FirstBlocks(Trunk):
         from ensemblekit_pretrained.image_networks import ImageTrunk
         from ensemblekit_pretrained.text_networks import TextTrunk
 
+        if self.architecture.family in RESNET_FAMILIES:
+            from ensemblekit_pretrained.resnets import ResNetTrunk
+
+            return ResNetTrunk(self.architecture, self.depth, input_shape[0])
         if self.architecture.family in TEXT_FAMILIES:
             return TextTrunk(self.architecture, self.depth)
         return ImageTrunk(self.architecture, self.depth, input_shape)
@@ -54,7 +65,16 @@ class _Encoder(Learner):
 
     model: str
     blocks: Index
+    rank: Count | None = None
     architecture: Architecture | None = None
+
+    def build(self, input_shape: Any, outputs: int) -> nn.Module:
+        from ensemblekit_pretrained.adapters import adapt
+
+        member = self._member(outputs)
+        if self.rank:
+            adapt(member.get_submodule("backbone"), self.rank)
+        return member
 
     @property
     def label(self) -> str:
@@ -68,6 +88,8 @@ class _Encoder(Learner):
         architecture = read_architecture(self.model, self.families)
         if self.blocks > architecture.depth:
             raise UsageError(f"learner.blocks is {self.blocks}, and {self.model} has {architecture.depth} blocks.")
+        if self.rank and architecture.stages:
+            raise UsageError(f"learner.rank adapts linear layers, and the blocks of {self.model} have none.")
         self._check_data(data, architecture)
         return evolve(self, architecture=architecture)
 
@@ -78,21 +100,25 @@ class _Encoder(Learner):
     def _sizes(self) -> Architecture:
         return self.architecture or read_architecture(self.model, self.families)
 
-    def _check_data(self, data: DataInfo, architecture: Architecture) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _member(self, outputs: int) -> nn.Module: ...
+
+    @abstractmethod
+    def _check_data(self, data: DataInfo, architecture: Architecture) -> None: ...
 
 
 @component
 class ImageEncoder(_Encoder):
-    """The last blocks of a pretrained DINOv2 or ViT, and a head. The blocks before them are frozen and shared.
+    """The last blocks of a pretrained DINOv2, ViT or ResNet, and a head. The others are frozen and shared.
 
     model: its name on Hugging Face, or its folder.
     blocks: how many a member owns. With 0 it owns only a head.
+    rank: leave those blocks frozen, and train LoRA adapters of this rank on them.
     architecture: is read from the model's config.json.
     image_size: the side that photos are scaled to.
     backbone_rate: the blocks' learning rate, as a share of the head's.
     dropout: before the head.
-    patch_share: the share of a photo's patches that a member sees in a training step.
+    patch_share: the share of a photo's patches that a transformer's member sees in a training step.
     """
 
     name = "image_encoder"
@@ -109,14 +135,18 @@ class ImageEncoder(_Encoder):
     def tuning(self) -> Tuning:
         return Tuning(image_size=self.image_size, head_epochs=0, backbone_rate=self.backbone_rate)
 
-    def build(self, input_shape: Any, outputs: int) -> nn.Module:
+    def _member(self, outputs: int) -> nn.Module:
         from ensemblekit_pretrained.image_networks import ImageMember
 
+        if self._sizes.family in RESNET_FAMILIES:
+            from ensemblekit_pretrained.resnets import ResNetMember
+
+            return ResNetMember(self._sizes, self.blocks, outputs, self.dropout)
         return ImageMember(self._sizes, self.blocks, outputs, self.dropout, self.patch_share)
 
     def _check_data(self, data: DataInfo, architecture: Architecture) -> None:
-        if len(data.input_shape) != 3:
-            raise UsageError(f"the learner {self.name} takes images, and these rows have shape {data.input_shape}.")
+        if min(self.image_shape(data.input_shape)[1:]) < architecture.patch:
+            raise UsageError(f"{self.model} takes images of at least {architecture.patch} pixels; raise their size.")
 
 
 @component
@@ -125,6 +155,7 @@ class TextEncoder(_Encoder):
 
     model: its name on Hugging Face, or its folder.
     blocks: how many a member owns. With 0 it owns only a head.
+    rank: leave those blocks frozen, and train LoRA adapters of this rank on them.
     architecture: is read from the model's config.json.
     backbone_rate: the blocks' learning rate, as a share of the head's.
     dropout: before the head.
@@ -142,7 +173,7 @@ class TextEncoder(_Encoder):
     def tuning(self) -> Tuning:
         return Tuning(image_size=None, head_epochs=0, backbone_rate=self.backbone_rate)
 
-    def build(self, input_shape: Any, outputs: int) -> nn.Module:
+    def _member(self, outputs: int) -> nn.Module:
         from ensemblekit_pretrained.text_networks import TextMember
 
         return TextMember(self._sizes, self.blocks, outputs, self.dropout)

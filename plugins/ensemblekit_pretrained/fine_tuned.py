@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ensemblekit import UsageError
 
 
-class Pretrained(nn.Module):
+class FineTuned(nn.Module):
     """Takes grey or RGB pixels from 0 to 1. The share `frozen` of the backbone's first parameters never trains."""
 
     mean: Tensor

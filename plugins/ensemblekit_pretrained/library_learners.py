@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from ensemblekit import Index, Learner, NonNegative, Range, Tuning, UsageError, component
-from ensemblekit.builtin.learners.architectures import image_shape
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -26,7 +25,7 @@ class _FromLibrary(Learner):
 
     @property
     def library(self) -> ModuleType:
-        from ensemblekit.builtin.learners import torchvision_models
+        from ensemblekit_pretrained import torchvision_models
 
         return torchvision_models
 
@@ -38,13 +37,13 @@ class _FromLibrary(Learner):
         return Tuning(image_size=size, head_epochs=self.head_epochs, backbone_rate=self.backbone_rate)
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
-        from ensemblekit.builtin.learners.pretrained import Pretrained
+        from ensemblekit_pretrained.fine_tuned import FineTuned
 
-        shape = image_shape(self, input_shape)
+        shape = self.image_shape(input_shape)
         if not self.pretrained:
             return self.from_scratch(shape, outputs)
         backbone = self.library.backbone(self.architecture, shape)
-        return Pretrained(backbone, shape, outputs, self.library.statistics(self.architecture), self.frozen)
+        return FineTuned(backbone, shape, outputs, self.library.statistics(self.architecture), self.frozen)
 
     def start(self, member: nn.Module) -> None:
         if not self.pretrained:
@@ -127,7 +126,7 @@ class Timm(_FromLibrary):
         from ensemblekit import require
 
         require("timm", "timm")
-        from ensemblekit.builtin.learners import timm_models
+        from ensemblekit_pretrained import timm_models
 
         return timm_models
 
