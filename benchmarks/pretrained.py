@@ -132,7 +132,7 @@ def encode_photos(encoder: Any, files: Sequence[Path]) -> np.ndarray:
     features = []
     for start in range(0, len(files), 4):
         squares = [ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)) for path in files[start : start + 4]]
-        pixels = (torch.from_numpy(np.stack(squares)) / 255 - mean) / deviation
+        pixels = (torch.from_numpy(np.array(squares)) / 255 - mean) / deviation
         features.append(encoder(pixels.permute(0, 3, 1, 2)).last_hidden_state[:, 0].clone())
     return torch.cat(features).numpy()
 

@@ -56,7 +56,7 @@ def _torch_loss(loss: nn.Module) -> dict[str, Any]:
     """As the options of [train] that mean the same, so that the run can be saved and resumed."""
     own: Any = loss
     kind, weight = type(loss), getattr(loss, "weight", None)
-    if kind in (nn.CrossEntropyLoss, nn.NLLLoss) and own.ignore_index < 0:
+    if kind in (nn.CrossEntropyLoss, nn.NLLLoss) and own.ignore_index == nn.NLLLoss().ignore_index:
         options = {"loss": {"name": "cross_entropy", "smoothing": getattr(loss, "label_smoothing", 0.0)}}
         return options if weight is None else options | {"class_weights": weight}
     if kind in (nn.BCEWithLogitsLoss, nn.BCELoss) and weight is None:

@@ -40,6 +40,7 @@ def fit(
     sample_weight: Any = None,
     groups: Any = None,
     validation_data: Any = None,
+    validation_weight: Any = None,
     test_data: Any = None,
     seed: int | None = None,
     out: PathName | None = None,
@@ -58,14 +59,14 @@ def fit(
     method: by default the recipe's, or else independent members.
     task: "classification", "multilabel", "regression" or "variance"; by default what y suggests.
     pretrained: whether a module's weights are to be kept under new last layers, or all drawn anew.
-    sample_weight: how much each row counts.
+    sample_weight, validation_weight: how much each row of x, and of validation_data, counts.
     groups: a label for each row; rows with one label stay on one side of every split.
     validation_data, test_data: (x, y), a Dataset or a DataLoader. No test rows are held out unless `test` is given.
     train: any option of a recipe's [train] or [speed], such as epochs=20 or class_weights="balanced".
     """
     catalog = catalog or discover()
     given = Given(x=x, y=y, weights=sample_weight, groups=groups, validation=validation_data, test=test_data, task=task)
-    given, changes = data_keys(given)
+    given, changes = data_keys(evolve(given, validation_weights=validation_weight))
     recipe: RecipeLike
     if _is_recipe(learner, catalog):
         recipe, as_given = learner, False

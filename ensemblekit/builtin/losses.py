@@ -119,6 +119,10 @@ class LabelCrossEntropy(Loss):
 
     positive_weights: tuple[NonNegative, ...] = (1.0,)
 
+    @property
+    def tilts(self) -> bool:
+        return set(self.positive_weights) != {1.0}
+
     def build(self, coding: Coding) -> LossFunction:
         import torch
 

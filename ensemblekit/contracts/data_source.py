@@ -31,6 +31,7 @@ class Given:
     x: Any
     y: Any = None
     weights: Any = None
+    validation_weights: Any = None
     groups: Any = None
     validation: Any = None
     test: Any = None

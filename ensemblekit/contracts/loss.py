@@ -29,6 +29,11 @@ class Loss(Component, ABC):
         """
 
     @property
+    def tilts(self) -> bool:
+        """Whether it makes probabilities lean one way on purpose. No temperature is fitted then, to undo that."""
+        return False
+
+    @property
     def boundary(self) -> float:
         """The binary score of a member that is undecided."""
         return 0.0

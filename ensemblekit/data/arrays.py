@@ -21,7 +21,7 @@ from ensemblekit.data.several import Several, several_inputs
 from ensemblekit.data.standardised import Standardised
 
 _PARTS = ("train", "val", "test")
-_KEYS = (*(f"{axis}_{part}" for part in _PARTS for axis in "xy"), "class_names", "groups", "weights")
+_KEYS = (*(f"{axis}_{part}" for part in _PARTS for axis in "xy"), "class_names", "groups", "weights", "weights_val")
 
 
 def dataset_from_npz(path: Path, kind: TaskKind | None = None) -> Dataset:
@@ -66,8 +66,9 @@ def dataset_from_arrays(arrays: Mapping[str, Any], kind: TaskKind | None = None)
         rows[part] = TensorRows(inputs[part], targets)
     if "groups" in arrays:
         rows["train"].groups = number_groups(arrays["groups"], len(rows["train"]))
-    if "weights" in arrays:
-        rows["train"].weights = read_weights(arrays["weights"], len(rows["train"]), "the array weights")
+    for part, key in (("train", "weights"), ("val", "weights_val")):
+        if key in arrays and part in rows:
+            rows[part].weights = read_weights(arrays[key], len(rows[part]), f"the array {key}")
     return dataset_of(labels, _preprocessing(shape, columns), rows)
 
 

@@ -106,7 +106,13 @@ def with_weights_and_groups(dataset: Dataset, given: Given) -> Dataset:
         rows.weights = read_weights(given.weights, count, "sample_weight")[rows.index]
     if given.groups is not None:
         rows.groups = number_groups(given.groups, count)[rows.index]
-    return evolve(dataset, train=rows)
+    validation = copy.copy(dataset.validation)
+    if given.validation_weights is not None:
+        if validation is None:
+            raise UsageError("validation_weight is for the rows of validation_data, and there are none.")
+        count = int(validation.index.max()) + 1
+        validation.weights = read_weights(given.validation_weights, count, "validation_weight")[validation.index]
+    return evolve(dataset, train=rows, validation=validation)
 
 
 def _pair_or_torch_data(part: Any) -> Any:

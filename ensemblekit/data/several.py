@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ensemblekit.contracts.arrays import is_sparse
-from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.errors import RowError, UsageError
 from ensemblekit.contracts.inputs import Inputs, count_rows
 from ensemblekit.contracts.preprocessing import Preprocessing
 from ensemblekit.contracts.rows import Rows
@@ -54,22 +54,30 @@ class Several(Preprocessing):
             np.asarray(own)[:, None] if part.input_shape == (1,) and len(getattr(own, "shape", ())) == 1 else own
             for part, own in zip(self._parts.values(), given, strict=True)
         ]
-        streams = [part.prepare(own, size) for part, own in zip(self._parts.values(), given, strict=True)]
+        streams = [self._prepare_one(name, own, size) for name, own in zip(self._parts, given, strict=True)]
         for batches in itertools.zip_longest(*streams):
             if any(batch is None for batch in batches) or len(set(map(count_rows, batches))) > 1:
                 raise UsageError(f"the inputs {', '.join(self._parts)} differ in their number of rows.")
             yield dict(zip(self._parts, batches, strict=True))
+
+    def _prepare_one(self, name: str, raw: Any, size: int) -> Iterator[Inputs]:
+        try:
+            yield from self._parts[name].prepare(raw, size)
+        except RowError as error:
+            raise RowError(f"in the input {name!r}, {error.message}", error.row) from None
+        except UsageError as error:
+            raise UsageError(f"in the input {name!r}, {error}") from None
 
     def _by_name(self, raw: Any) -> list[Any]:
         if isinstance(raw, ArrayFile):
             return [raw.named(name) for name in self._parts]
         if isinstance(raw, Mapping) and all(name in raw for name in self._parts):
             return [raw[name] for name in self._parts]
-        if isinstance(raw, tuple | list) and len(raw) == len(self._parts):
-            return list(raw)
-        raise UsageError(
-            f"the model takes a tuple of {len(self._parts)} inputs, or a dict of {', '.join(self._parts)}."
-        )
+        if not all(name.isdecimal() for name in self._parts):
+            raise UsageError(f"the model takes its inputs by name, as a dict of {', '.join(self._parts)}.")
+        if not (isinstance(raw, tuple | list) and len(raw) == len(self._parts)):
+            raise UsageError(f"the model takes a tuple of {len(self._parts)} inputs.")
+        return list(raw)
 
 
 class _OneInput(Rows):

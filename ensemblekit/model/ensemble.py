@@ -256,6 +256,8 @@ class Ensemble(nn.Module):
     def _naming_other_shapes(self, prepared: Inputs | None) -> Iterator[None]:
         try:
             yield
+        except IndexError as error:
+            raise UsageError(f"the model cannot take these rows: {error}. Is an id beyond its embedding?") from error
         except RuntimeError as error:
             usual = shape_of(self.preprocessing.example())
             if prepared is None or shape_of(prepared) == usual or isinstance(error, torch.OutOfMemoryError):

@@ -140,7 +140,7 @@ def _closing_stages(plan: Plan) -> list[AnyStage]:
     if aggregator.fitted:
         name = f"fit {aggregator.name}"
         stages.append(fitting(name=name, fit=_fit_aggregator, takes_criterion=aggregator.takes_criterion))
-    if plan.train.calibrate and plan.coding.task.calibrates:
+    if plan.train.calibrate and plan.coding.task.calibrates and not (plan.train.loss and plan.train.loss.tilts):
         stages.append(fitting(name="calibrate", fit=_calibrate))
     if metric and metric.moves_thresholds:
         stages.append(fitting(name="choose thresholds", fit=partial(_fit_thresholds, metric)))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ensemblekit.contracts import limits
+from ensemblekit.contracts.arrays import by_rows
 from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.errors import RunError
 from ensemblekit.contracts.inputs import named_tensors
@@ -15,7 +16,6 @@ from ensemblekit.contracts.rows import Rows
 from ensemblekit.engine.held_out import HeldOut
 from ensemblekit.engine.job import Job
 from ensemblekit.engine.state import State
-from ensemblekit.engine.world import World
 from ensemblekit.model.ensemble import Ensemble
 from ensemblekit.model.files import FORMAT_VERSION
 from ensemblekit.recipe.catalog import Catalog
@@ -42,22 +42,9 @@ def finish(job: Job, held_out: HeldOut, state: State, catalog: Catalog) -> dict[
     record = {f"{name}_rows": rows.index for name, rows in splits.parts().items()}
     by_members = held_out.sampler.mask is not None
 
-    rows = held_out.rows
-    outputs = held_out.outputs(World())  # Other ranks may have left already.
-    answers = ensemble.answer(ensemble.temperature.new_zeros(ensemble.coding.members, 1, ensemble.coding.width))[:0]
-    if len(rows):
-        batches = _finite(outputs.split(ensemble.batch_size, 1), "validation")
-        found = measure(ensemble, batches, rows.targets, catalog, held_out.mask if by_members else None)
-        metrics["validation"] = found.figures | ({"out_of_fold": True} if by_members else {})
-        state.notes += found.failures
-        if by_members or "validation" in splits.cut:
-            answers = ensemble.coding.task.answer(found.scores, ensemble.temperature.cpu())
-    ensemble.training_rows = evolve(
-        ensemble.training_rows,
-        count=splits.source_rows,
-        held_out=rows.index[: len(answers)],
-        answers=answers.detach().cpu(),
-    )
+    columns = describe_columns(job, held_out)
+    if figures := _measure_held_out(job, held_out, state, catalog):
+        metrics["validation"] = figures
 
     for name in ("validation", "test") if by_members else ("test",):
         if not len(rows := splits.parts()[name]):
@@ -74,10 +61,35 @@ def finish(job: Job, held_out: HeldOut, state: State, catalog: Catalog) -> dict[
             state.notes += remarks(found.figures, ensemble, rows.targets)
     if splits.train.target_name:
         metrics["target"] = splits.train.target_name
-    if columns := describe_columns(job, held_out):
+    if columns:
         metrics["columns"] = columns
     ensemble.metrics = metrics
     return record | ensemble.training_rows.state_dict()
+
+
+def _measure_held_out(job: Job, held_out: HeldOut, state: State, catalog: Catalog) -> dict[str, Any]:
+    """Also gives the ensemble its held-out answers. The members' outputs are freed on return."""
+    ensemble, rows, figures = job.ensemble, held_out.rows, {}
+    outputs, by_members = held_out.release(), held_out.sampler.mask is not None
+    answers = ensemble.answer(ensemble.temperature.new_zeros(ensemble.coding.members, 1, ensemble.coding.width))[:0]
+    if len(rows):
+        batches = _finite(outputs.split(ensemble.batch_size, 1), "validation")
+        found = measure(ensemble, batches, rows.targets, catalog, held_out.mask if by_members else None)
+        figures = found.figures | ({"out_of_fold": True} if by_members else {})
+        state.notes += found.failures
+        if by_members or "validation" in job.splits.cut:
+            answers = _answers(ensemble, found.scores)
+    ensemble.training_rows = evolve(
+        ensemble.training_rows,
+        count=job.splits.source_rows,
+        held_out=rows.index[: len(answers)],
+        answers=answers.detach().cpu(),
+    )
+    return figures
+
+
+def _answers(ensemble: Ensemble, scores: Tensor) -> Tensor:
+    return by_rows(lambda part: ensemble.coding.task.answer(part, ensemble.temperature.cpu()), scores)
 
 
 def _finite(batches: Iterable[Tensor], part: str) -> Iterator[Tensor]:
@@ -90,7 +102,10 @@ def _finite(batches: Iterable[Tensor], part: str) -> Iterator[Tensor]:
 def _worst_rows(ensemble: Ensemble, scores: Tensor, rows: Rows) -> dict[str, Tensor]:
     """A few test rows for the report, so that it can be made again without the data: the worst ones first."""
     task = ensemble.coding.task
-    answers = task.shifted(task.answer(scores, ensemble.temperature.cpu()), ensemble.decision_shift)
-    places = task.badness(answers, rows.targets).argsort(descending=True, stable=True)[:_SAMPLE_ROWS]
+
+    def badness(part: Tensor, targets: Tensor) -> Tensor:
+        return task.badness(task.shifted(_answers(ensemble, part), ensemble.decision_shift), targets)
+
+    places = by_rows(badness, scores, rows.targets).argsort(descending=True, stable=True)[:_SAMPLE_ROWS]
     cells = torch.tensor(list(json.dumps(rows.cells(places)).encode()), dtype=torch.uint8)
     return {"sample_places": places, "sample_cells": cells} | named_tensors(next(rows.read([places])), "sample_inputs")

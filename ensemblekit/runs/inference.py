@@ -55,7 +55,8 @@ def evaluate(
     """The figures on the run's own test rows; or on the test part of `data`, or all of it if it has none.
 
     data: a file, a folder, a pair (x, y), a Dataset, a DataLoader, or a data frame that has the run's target.
-    Rows that a member trained on are left out, and `rows_left_out` says how many.
+    Rows that a member trained on are left out, and `rows_left_out` says how many. Those that a training DataLoader
+    gave, or that passed through random transforms, cannot be known again.
     """
     catalog, folder = catalog or discover(), RunFolder(run_folder)
     ensemble = load(run_folder, learner=learner, device=device, catalog=catalog)

@@ -8,12 +8,14 @@ import torch
 from ensemblekit.contracts.coding import DataInfo
 from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.dataset import Dataset
+from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.inputs import Inputs, tensors_of
+from ensemblekit.contracts.plan import Plan
 from ensemblekit.contracts.preprocessing import Preprocessing
 from ensemblekit.contracts.row_keys import telling
 from ensemblekit.contracts.rows import Rows
 from ensemblekit.contracts.seeds import seeded
-from ensemblekit.data.splitting import split
+from ensemblekit.data.splitting import Splits, split
 from ensemblekit.data.weighting import Weighting
 from ensemblekit.engine.dry_run import dry_run
 from ensemblekit.engine.job import Job
@@ -79,6 +81,7 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
     )
     weighted = weighting.by_class is not None or splits.train.weights is not None
     plan = make_plan(recipe, data, catalog, source, weighted=weighted, further=further)
+    _check_validation_weights(splits, plan)
     notes: list[str] = []
     if further:
         ensemble = continued(earlier[0], plan, recipe.seed)
@@ -97,6 +100,15 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
     )
     Sampler(job)
     return evolve(job, code=dry_run(job, source))
+
+
+def _check_validation_weights(splits: Splits, plan: Plan) -> None:
+    unweighted = len(splits.validation) and splits.validation.weights is None and plan.coding.families is None
+    if unweighted and splits.train.weights is not None:
+        raise UsageError(
+            "the training rows have weights and the validation rows have none, so what is fitted on those would undo "
+            "the weights. Give them theirs, or ones: as validation_weight, an array weights_val, or the same column."
+        )
 
 
 def _sample(preprocessing: Preprocessing, rows: Rows) -> Inputs | None:

@@ -63,7 +63,7 @@ class Architecture:
 
 def read_architecture(model: str, families: Collection[str]) -> Architecture:
     config = model_settings(model, "config.json")
-    family = "timm" if config.get("architecture") in _TIMM_RESNETS else config.get("model_type")
+    family: Any = "timm" if config.get("architecture") in _TIMM_RESNETS else config.get("model_type")
     if family not in families:
         allowed = ", ".join(own.replace("timm", f"timm's {', '.join(_TIMM_RESNETS)}") for own in families)
         raise UsageError(

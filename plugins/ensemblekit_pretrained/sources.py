@@ -56,8 +56,7 @@ class _FromTable(DataSource):
         return self.build_from(Given(x=self.path), train)
 
     def _table(self, column: str | None) -> TableSource:
-        shared = {field.name: getattr(self, field.name) for field in attrs.fields(_FromTable)}
-        return TableSource(text=column or (), **shared)
+        return TableSource(text=column or (), **{name: getattr(self, name) for name in _FromTable.__annotations__})
 
 
 @component

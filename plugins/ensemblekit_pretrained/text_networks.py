@@ -40,7 +40,7 @@ class TextTrunk(nn.Module):
         weights.fill_blocks(self.blocks, 0)
         self.positions.copy_(weights["embeddings.position_embeddings.weight"][self._architecture.first_position :])
         if self._architecture.family != "distilbert":  # Every text is a first sentence.
-            self.positions += weights["embeddings.token_type_embeddings.weight"][0]
+            self.positions.add_(weights["embeddings.token_type_embeddings.weight"][0])
 
 
 class TextMember(nn.Module):

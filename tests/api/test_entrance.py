@@ -354,3 +354,22 @@ def test_the_estimators_take_any_random_state_and_the_rows_weights(state):
     classifier = ensemblekit.EnsembleClassifier(MLP, members=2, epochs=6, lr=0.03, random_state=state)
     trusted = np.arange(400) % 5 < 2
     assert classifier.fit(X, np.where(trusted, Y, 0), sample_weight=trusted).score(X_NEW, Y_NEW) > 0.85
+
+
+def test_inputs_that_were_named_are_never_taken_by_position():
+    class Two(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.out = nn.Embedding(9, 2), nn.Linear(4, 2)
+
+        def forward(self, a, ids):
+            return self.out(torch.cat([a, self.words(ids).mean(1)], 1))
+
+    a, ids = np.random.default_rng(0).normal(size=(60, 2)), np.arange(120).reshape(60, 2) % 9
+    ensemble = ensemblekit.fit(Two, {"ids": ids, "a": a}, a[:, 0] > 0, epochs=1)
+    with pytest.raises(UsageError, match="by name, as a dict of ids, a"):
+        ensemble.predict((a, ids))
+    with pytest.raises(UsageError, match="in the input 'a'"):
+        ensemble.predict({"a": a[:, :1], "ids": ids})
+    with pytest.raises(UsageError, match="beyond its embedding"):
+        ensemble.predict({"a": a, "ids": ids + 1})

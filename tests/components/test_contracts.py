@@ -34,6 +34,7 @@ from helpers import CATALOG, picture_arrays, tables, trained
 # These need a download or the user's files, or cost too much here. Each has its own tests.
 ELSEWHERE = {"mnist", "fashion_mnist", "cifar10", "cifar100", "arrays", "image_folder", "table", "in_memory"}
 ELSEWHERE |= {"run", "module", "combine", "resnet18", "resnet50", "roc", "precision_recall", "residuals"}
+ELSEWHERE |= {"image_encoder", "text_encoder", "photos", "texts"}
 OPTIONS = {
     "torchvision": {"model": "shufflenet_v2_x0_5"},
     "rank_one": {"learner": Mlp(hidden=(4,)), "members": 2},

@@ -75,7 +75,8 @@ def test_the_core_imports_no_plugin():
 @pytest.mark.parametrize("package", PLUGINS)
 def test_a_plugin_imports_only_public_names(package):
     ours = [(module, name) for module, name in imports(ROOT / "plugins" / package) if module.startswith("ensemblekit")]
-    outside = {(module, name) for module, name in ours if module.partition(".")[0] != package}
+    own = {package, "ensemblekit_tables"} if package == "ensemblekit_pretrained" else {package}  # It reads tables.
+    outside = {(module, name) for module, name in ours if module.partition(".")[0] not in own}
     assert outside
     assert outside <= {("ensemblekit", name) for name in [None, *ensemblekit.__all__]}
 

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+import ensemblekit
 from ensemblekit import Aggregator, Loss, Method, UsageError, component
 from helpers import CATALOG, network, quick_fit, vectors, weights
 
@@ -121,3 +122,25 @@ def test_a_loss_that_takes_its_own_mean_is_told_what_to_give():
 
     with pytest.raises(UsageError, match="a loss for each member and row"):
         quick_fit(MLP, X, Y, loss=Averaging())
+
+
+NOISE = np.random.default_rng(0).normal(size=(1200, 2))
+COINS = np.arange(1200) % 2
+LEANING = {"members": 2, "epochs": 15, "optimizer": {"lr": 0.1}}
+
+
+def test_calibration_keeps_the_lean_of_a_positive_weight():
+    loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor(9.0))
+    ensemble = ensemblekit.fit(lambda: nn.Linear(2, 1), NOISE, COINS, loss=loss, validation=0.3, **LEANING)
+    assert ensemble.predict_proba(NOISE)[:, 1].mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_validation_rows_are_weighted_as_the_training_rows_are():
+    weights = 1 + 8.0 * COINS
+    rows = {"sample_weight": weights[:800], "validation_data": (NOISE[800:], COINS[800:])}
+    with pytest.raises(UsageError, match="validation_weight"):
+        ensemblekit.fit("mlp", NOISE[:800], COINS[:800], **rows)
+    ensemble = ensemblekit.fit(
+        lambda: nn.Linear(2, 2), NOISE[:800], COINS[:800], **rows, validation_weight=weights[800:], **LEANING
+    )
+    assert ensemble.predict_proba(NOISE)[:, 1].mean() == pytest.approx(0.9, abs=0.03)

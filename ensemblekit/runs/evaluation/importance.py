@@ -10,6 +10,7 @@ from ensemblekit.contracts.rows import Rows
 from ensemblekit.contracts.seeds import generator
 from ensemblekit.engine.held_out import HeldOut
 from ensemblekit.engine.job import Job
+from ensemblekit.engine.trunk_rows import TrunkRows
 
 _MOST_ROWS = 2000
 _FEWEST_ROWS = 20
@@ -29,7 +30,7 @@ def describe_columns(job: Job, held_out: HeldOut) -> list[dict[str, Any]]:
     count = min(len(rows), _MOST_ROWS, _MOST_CELLS // max(1, len(used)))
     rises = {}
     if used and count >= _FEWEST_ROWS:
-        random = generator(job.seed, "importance")
+        rows, random = rows.prepared if isinstance(rows, TrunkRows) else rows, generator(job.seed, "importance")
         rows = rows.subset(torch.randperm(len(rows), generator=random)[:count])
         prepared = next(rows.in_order(count))
         assert isinstance(prepared, Tensor)

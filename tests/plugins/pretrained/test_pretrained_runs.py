@@ -160,7 +160,9 @@ def listed(photo_options):
     """A table beside the photos, with two labels for each. One row has none."""
     files = sorted(Path("photos").glob("*/*"))
     table = pd.DataFrame({"note": "a b", "file": [f"{path.parent.name}\\{path.name}" for path in files]})
-    table["red"], table["cold"] = ([int(path.parent.name in own) for path in files] for own in ("red blue", "blue green"))
+    table["red"], table["cold"] = (
+        [int(path.parent.name in own) for path in files] for own in ("red blue", "blue green")
+    )
     table["red"] = table["red"].astype("Int64").mask(table.index == 1)
     table.to_csv("photos/list.csv", index=False)
     return files, table, photo_options | {"data.target": ["red", "cold"], "train.epochs": 40, "train.test": 0}
