@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ensemblekit.api.fitting import fit
+from ensemblekit.api.fitting import fit, is_recipe
 from ensemblekit.contracts.extras import require
 from ensemblekit.contracts.tasks.base import TaskKind
 from ensemblekit.data.pictures import is_picture_list
 from ensemblekit.data.several import several_inputs
 from ensemblekit.data.torch_items import is_torch_data
+from ensemblekit.recipe.discovery import discover
 
 require("sklearn", "sklearn")
 
@@ -22,7 +23,10 @@ _ARRAYS = {"allow_nd": True, "accept_sparse": "csr"}
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """The arguments are those of `ensemblekit.fit`; `options` holds any others."""
+    """The arguments are those of `ensemblekit.fit`; `options` holds any others.
+
+    epochs, batch_size: by default a recipe's own, and otherwise 30 and 32.
+    """
 
     def __init__(
         self,
@@ -30,8 +34,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         *,
         members: int | None = 5,
         method: Any = None,
-        epochs: int = 30,
-        batch_size: int = 32,
+        epochs: int | None = None,
+        batch_size: int | None = None,
         lr: float | None = None,
         random_state: Any = 0,
         options: dict[str, Any] | None = None,
@@ -62,6 +66,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         # A grid made with NumPy hands over NumPy's numbers, which a recipe does not take.
         numbers = {"members": self.members, "epochs": self.epochs, "batch_size": self.batch_size, "seed": seed}
         options = {name: np.asarray(number).item() for name, number in numbers.items() if number is not None}
+        if not is_recipe(self.learner, discover()):
+            options = {"epochs": 30, "batch_size": 32} | options
         if self.lr is not None:
             options["optimizer"] = {"lr": float(self.lr)}
         options = {"task": task, "method": self.method} | options | (self.options or {}) | rows

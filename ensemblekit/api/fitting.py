@@ -67,7 +67,7 @@ def fit(
     given = Given(x=x, y=y, weights=sample_weight, groups=groups, validation=validation_data, test=test_data, task=task)
     given, changes = data_keys(given)
     recipe: RecipeLike
-    if _is_recipe(learner, catalog):
+    if is_recipe(learner, catalog):
         recipe, as_given = learner, False
     else:
         listed = list(learner) if isinstance(learner, list | tuple) else [learner]
@@ -93,7 +93,7 @@ def fit(
     return run_recipe(checked, name, options, observer or Observer(), catalog, given).ensemble
 
 
-def _is_recipe(learner: Any, catalog: Catalog) -> bool:
+def is_recipe(learner: Any, catalog: Catalog) -> bool:
     if isinstance(learner, Mapping):
         return "name" not in learner and "learner" in learner
     if not is_path(learner) or learner in catalog.of(Learner):

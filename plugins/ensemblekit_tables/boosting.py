@@ -1,5 +1,6 @@
 """Gradient-boosted trees as a model: LightGBM grows them, and a Forest keeps them."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -54,12 +55,15 @@ def boost(model: BoostedTrees, data: FitData, options: Mapping[str, Any], rounds
         held_out = _rows(data.held_out)
         parts.append(held_out._replace(inputs=model.statistics(held_out.inputs)))
 
-    options = {**options, "seed": data.seed % 2**31, "num_threads": torch.get_num_threads()}
+    # On a Mac, torch and LightGBM each load an OpenMP library, and threads in both crash (pytorch 191933).
+    threads = 1 if sys.platform == "darwin" else torch.get_num_threads()
+    options = {**options, "seed": data.seed, "num_threads": threads}
     if data.task.exclusive and not model.binary:
         trees = _grow(parts, 0, options | {"objective": "multiclass", "num_class": model.scored}, rounds, patience)
         by_output = [trees[output :: model.scored] for output in range(model.scored)]
     else:
-        options |= {"objective": "binary" if data.task.probabilistic else "regression"}
+        by_median = data.metric is not None and data.metric.name == "mae"
+        options |= {"objective": "binary" if data.task.probabilistic else "l1" if by_median else "l2"}
         by_output = [_grow(parts, column, options, rounds, patience) for column in range(model.scored)]
     model.forest.plant(join_trees(by_output))
 

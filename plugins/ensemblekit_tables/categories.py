@@ -63,4 +63,4 @@ class Categories:
 
 
 def _keys(text: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(pc.utf8_lower(text), r"^(-?\d+)\.0$", r"\1")
+    return pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(text, "NFKC")), r"^(-?\d+)\.0$", r"\1")

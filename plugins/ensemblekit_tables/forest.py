@@ -51,10 +51,11 @@ class Forest(nn.Module):
         inputs = inputs.float()
         if inputs.device.type != "cpu" or torch.compiler.is_compiling():
             return self.descend(inputs)
-        from ensemblekit_tables.forest_kernel import add_leaves  # numba takes half a second to import
+
+        from ensemblekit_tables.forest_kernel import leaf_adder  # numba takes half a second to import
 
         nodes = (self.feature, self.threshold, self.children_, self.value, self.roots)
-        return torch.from_numpy(add_leaves(inputs.detach().contiguous().numpy(), *(part.numpy() for part in nodes)))
+        return torch.from_numpy(leaf_adder()(inputs.detach().contiguous().numpy(), *(part.numpy() for part in nodes)))
 
     def descend(self, inputs: Tensor) -> Tensor:
         """All rows go down all trees together, a level at a time. It is the reference for the kernel."""

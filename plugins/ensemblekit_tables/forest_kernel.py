@@ -1,13 +1,15 @@
 """The sums of a forest on a CPU."""
 
+import functools
+from collections.abc import Callable
+
 import numba
 import numpy as np
 
 _BLOCK = 64
 
 
-@numba.njit(cache=True, nogil=True, boundscheck=False)
-def add_leaves(
+def _add_leaves(
     inputs: np.ndarray,
     feature: np.ndarray,
     threshold: np.ndarray,
@@ -34,3 +36,14 @@ def add_leaves(
                 for row in range(len(block)):
                     sums[start + row, output] += value[nodes[row]]
     return sums.astype(np.float32)
+
+
+@functools.cache
+def leaf_adder() -> Callable[..., np.ndarray]:
+    """The compiled kernel, of the inputs (B, F) and then a forest's arrays."""
+    kernel: Callable[..., np.ndarray]
+    try:
+        kernel = numba.njit(cache=True, nogil=True)(_add_leaves)
+    except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
+        kernel = numba.njit(nogil=True)(_add_leaves)
+    return kernel

@@ -34,14 +34,15 @@ def from_frame(frame: Any, source: str, only: Collection[str] | None = None) -> 
 
 def from_columns(named: Sequence[tuple[str, Any]], source: str) -> Table:
     refuse_repeats([name for name, _ in named], source)
-    columns = {name: _plain(_as_arrow(cells), name, source) for name, cells in named if name}
+    columns = {name: _as_column(cells) for name, cells in named if name}
     lengths = {len(column) for column in columns.values()}
     if len(lengths) > 1:
         raise UsageError(f"the columns of {source} differ in length.")
     return Table(columns=columns, source=source, places=1 + np.arange(max(lengths, default=0)))
 
 
-def _as_arrow(cells: Any) -> pa.Array:
+def _as_column(cells: Any) -> pa.Array:
+    """What is no number, date or text, such as an interval or a list, becomes text. So does a mixture of types."""
     if isinstance(cells, str) or not hasattr(cells, "__len__"):
         cells = [cells]
     if hasattr(cells, "sparse"):
@@ -50,20 +51,21 @@ def _as_arrow(cells: Any) -> pa.Array:
         cells = cells.to_arrow()
     if hasattr(cells, "detach"):
         cells = cells.detach().cpu().numpy()
+    is_arrow = isinstance(cells, pa.Array | pa.ChunkedArray)
     try:
-        column = cells if isinstance(cells, pa.Array | pa.ChunkedArray) else pa.array(cells, from_pandas=True)
+        return _plain(whole(cells if is_arrow else pa.array(cells, from_pandas=True)))
     except (pa.ArrowException, OverflowError):
-        column = pa.array([None if cell is None else str(cell) for cell in cells], pa.large_string())
-    if isinstance(column, pa.ExtensionArray):  # Such as pandas' periods and intervals, which read well as text.
-        column = pa.array([str(cell) for cell in cells], pa.large_string())
-    return whole(column)
+        values = cells.to_pylist() if is_arrow else cells
+        return pa.array([None if cell is None else str(cell) for cell in values], pa.large_string())
 
 
-def _plain(column: pa.Array, name: str, source: str) -> pa.Array:
+def _plain(column: pa.Array) -> pa.Array:
     """As text, integers, floats, booleans or timestamps in UTC."""
     kind = column.type
+    if isinstance(kind, pa.ExtensionType):
+        raise pa.ArrowTypeError("only the library that made this type knows what its numbers mean")
     if pa.types.is_dictionary(kind):
-        return _plain(column.dictionary, name, source).take(column.indices)
+        return _plain(column.dictionary).take(column.indices)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return column
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
@@ -73,9 +75,4 @@ def _plain(column: pa.Array, name: str, source: str) -> pa.Array:
     if pa.types.is_duration(kind):
         microseconds = column.cast(pa.duration("us"), safe=False).cast(pa.int64())
         return pc.divide(microseconds.cast(pa.float64(), safe=False), 1e6)
-    try:
-        return column.cast(pa.large_string())
-    except pa.ArrowException:
-        raise UsageError(
-            f"{source}: the column {name!r} holds {kind}, where a cell must be one number, date or text."
-        ) from None
+    return column.cast(pa.large_string())

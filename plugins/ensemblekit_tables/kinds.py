@@ -17,6 +17,9 @@ from ensemblekit_tables.table import Table, distinct, is_text
 from ensemblekit_tables.threads import for_each
 from ensemblekit_tables.words import split_words
 
+NUMBERS_ROWS = "numbers the rows"
+SELDOM_REPEATS = "is text that seldom repeats, such as names or codes"
+
 _FEW_CATEGORIES = 20
 _FEWEST_NUMBERED_ROWS = 20
 _WORDS_OF_FREE_TEXT = 3
@@ -105,7 +108,7 @@ def _sort_text(name: str, column: pa.Array, kinds: Kinds) -> None:
     if words >= (_WORDS_OF_FREE_TEXT if seldom_repeats else _WORDS_OF_A_SENTENCE):
         kinds.texts.append(name)
     elif seldom_repeats:
-        kinds.left_out[name] = "is text that seldom repeats, such as names or codes"
+        kinds.left_out[name] = SELDOM_REPEATS
     else:
         kinds.categories[name] = count_categories(column)
 
@@ -136,7 +139,7 @@ def _leave_out_row_numbers(kinds: Kinds, stated: Stated) -> None:
     if len(numbered) < len(kinds.numbers) or kinds.dates or kinds.categories or kinds.texts:
         for name in numbered:
             del kinds.numbers[name]
-            kinds.left_out[name] = "numbers the rows"
+            kinds.left_out[name] = NUMBERS_ROWS
 
 
 def _numbers_rows(name: str, values: np.ndarray) -> bool:

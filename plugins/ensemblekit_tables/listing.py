@@ -3,9 +3,11 @@
 from collections import defaultdict
 
 from ensemblekit import InputColumn
+from ensemblekit_tables.kinds import NUMBERS_ROWS, SELDOM_REPEATS
 from ensemblekit_tables.schema import Quantity, Schema
 
 _EXAMPLES = 3
+_REMEDIES = {NUMBERS_ROWS: "data.numeric", SELDOM_REPEATS: "data.categorical or data.text"}
 _ORDERS = {None: "", True: " with the day first", False: " with the month first"}
 
 
@@ -34,7 +36,10 @@ def list_columns(schema: Schema) -> list[InputColumn]:
 
 
 def notes_on(schema: Schema) -> list[str]:
-    notes = [f"The column {name!r} {reason}, and is left out." for name, reason in schema.left_out.items()]
+    notes = []
+    for name, reason in schema.left_out.items():
+        remedy = f" To use it, add it to {_REMEDIES[reason]}." if reason in _REMEDIES else ""
+        notes.append(f"The column {name!r} {reason}, and is left out.{remedy}")
     for name, categories in schema.categories.items():
         if len(categories) > schema.one_hot[name]:
             notes.append(

@@ -36,6 +36,7 @@ class Portfolio(Method):
     ones fewer epochs than train.epochs. Without train.metric, epochs are chosen by the loss.
 
     folds: each learner has this many models, and each of them leaves one fold of the rows out.
+    members: another name for `folds`, which wins if it is set.
     average_epochs: how far back the moving average reaches.
     """
 
@@ -46,18 +47,20 @@ class Portfolio(Method):
     }
 
     folds: Annotated[int, Range(at_least=2, at_most=1000)] = 5
+    members: Annotated[int, Range(at_least=2, at_most=1000)] | None = None
     average_epochs: Positive = 2.0
 
     def plan(self, setup: Setup) -> Plan:
         if setup.matrix is not None:
             raise UsageError("its members differ by their rows, so they cannot take a decomposition's several tasks.")
-        plan = setup.plan(len(setup.learners), [], folds=self.folds)
+        folds = self.members or self.folds
+        plan = setup.plan(len(setup.learners), [], folds=folds)
         train = _sized(setup)
-        steps = self.average_epochs * setup.data.rows * (1 - 1 / self.folds) / train.batch_size
+        steps = self.average_epochs * setup.data.rows * (1 - 1 / folds) / train.batch_size
         average = evolve(discover().of(Controller)["ema"](), decay=1 - 1 / max(1, steps))
         stages = []
         for number, learner in enumerate(setup.learners):
-            members = plan.members_of(range(number * self.folds, (number + 1) * self.folds))
+            members = plan.members_of(range(number * folds, (number + 1) * folds))
             phase = Phase(objectives=(TaskLoss(),), members=members)
             stages.append(Stage(name=f"learner {number}: {learner.name}", phases=(phase,), controllers=(average,)))
         return evolve(plan, stages=tuple(stages), train=train)

@@ -48,10 +48,10 @@ def _judges(job: Job, held_out: HeldOut) -> tuple[Rows, Sequence[int]]:
 
 
 def _shuffled(prepared: Tensor, order: Tensor, columns: Sequence[tuple[int, ...]]) -> Iterator[Tensor]:
-    for places in map(list, columns):
-        changed = prepared.clone()
-        changed[:, places] = prepared[:, places][order.to(prepared.device)]
-        yield changed
+    others = prepared[order.to(prepared.device)]
+    for places in columns:
+        index = torch.tensor(places, dtype=torch.long, device=prepared.device)
+        yield prepared.index_copy(1, index, others.index_select(1, index))
 
 
 def _loss_on(job: Job, rows: Rows, models: Sequence[int]) -> Callable[[Iterator[Tensor]], list[float]]:

@@ -212,6 +212,27 @@ def test_columns_are_told_apart():
     assert any("'shop' has 100 categories" in note for note in dataset.notes)
 
 
+def test_every_type_of_a_frames_column_is_taken():
+    frame = with_churn(
+        flag=pd.array([True, None, False, True], dtype="boolean"),
+        count=pd.array([1, None, 3, 3], dtype="Int64"),
+        wait=pd.to_timedelta([1, 2, None, 4], "h"),
+        month=pd.period_range("2024-01", periods=4, freq="M"),
+        band=pd.cut([1, 1, 1, 5], [0, 2, 9]),
+        mixed=[1, "a", "a", "b"],
+        tags=[["a"], ["a"], ["a"], []],
+    )
+    assert readings(from_frame(frame)) == {
+        "flag": "3 categories: 'true', '', 'false'",
+        "count": "numbers; some are missing",
+        "wait": "numbers; some are missing",
+        "month": "dates: seconds, weekday",
+        "band": "2 categories: '(0, 2]', '(2, 9]'",
+        "mixed": "3 categories: 'a', '1', 'b'",
+        "tags": "2 categories: \"['a']\", '[]'",
+    }
+
+
 def test_a_stated_kind_holds():
     frame = with_churn(year=np.arange(1990, 2020), zip=np.resize([1, 2], 30), tag=np.resize(["a b", "c"], 30))
     found = readings(from_frame(frame, numeric=("year",), categorical=("zip",), text="tag"))

@@ -20,6 +20,7 @@ from ensemblekit.testing import check_component
 from ensemblekit_tables.learners import LightGbm, TableMlp, TabM
 from ensemblekit_tables.method import Portfolio
 from ensemblekit_tables.plots import counts_by_class
+from pretend_device import pretend_device
 
 NETWORK = {"name": "table_mlp", "hidden": [16], "bins": 8}
 TREES = {"name": "lightgbm", "rounds": 40, "learning_rate": 0.3, "tree_share": 1.0}
@@ -161,6 +162,29 @@ def test_trees_follow_the_rows_weights():
     frame = pd.DataFrame({"a": np.resize([0.5, 1.5, 2.5], 300), "y": np.resize([0.5, 10.5], 300)})
     ensemble = fit_with(TREES, frame.assign(w=np.resize([9, 1], 300)), "y", sample_weight="w")
     assert ensemble.predict({"a": [0.5]})[0] == pytest.approx(1.5, abs=0.3)
+
+
+def test_for_the_mean_absolute_error_trees_give_the_median():
+    frame = pd.DataFrame({"a": np.resize([0.5, 1.5], 300), "y": np.resize([0.5, 0.5, 30.5], 300)})
+    assert fit_with(TREES, frame, "y", metric="mae").predict({"a": [0.5]})[0] == pytest.approx(0.5, abs=0.1)
+
+
+def test_an_estimator_takes_a_recipe_with_its_own_settings():
+    frame = sales(120)
+    estimator = ensemblekit.EnsembleClassifier("mlp_table", members=2).fit(frame[["region", "spend"]], frame["churn"])
+    assert len(estimator.ensemble_.models) == 4
+    assert estimator.score(frame, frame["churn"]) > 0.85
+
+
+@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
+def test_networks_and_trees_train_and_predict_on_an_accelerator(tmp_path):
+    frame = sales(300).assign(shop=lambda own: "s" + (own["Id"] % 70).astype(str))
+    learners = [NETWORK | {"dropout": 0.1}, TREES, {"name": "tabm", "hidden": [4], "members": 2}]
+    with pretend_device():
+        result = quick(frame, tmp_path / "run", learner=learners, train__epochs=1)
+        there = ensemblekit.load(result.folder, device="auto").predict_proba(frame)
+    assert result.metrics["device"] == "meta"
+    np.testing.assert_allclose(there, ensemblekit.load(result.folder).predict_proba(frame), atol=1e-5)
 
 
 def test_by_time_the_test_rows_are_the_latest(tmp_path):
