@@ -8,10 +8,12 @@ import json
 import os
 import tempfile
 import time
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,8 +92,8 @@ def autogluon(split: Split, threads: int) -> np.ndarray:
         return np.asarray(predict(split.x_test))
 
 
-def recipe(name: str, split: Split, threads: int) -> np.ndarray:
-    """A shipped recipe, told the task and the metric."""
+def recipe(name: str | dict[str, Any], split: Split, threads: int) -> np.ndarray:
+    """A recipe, told the task and the metric."""
     import torch
 
     import ensemblekit
@@ -102,11 +104,20 @@ def recipe(name: str, split: Split, threads: int) -> np.ndarray:
     return np.asarray(model.predict(split.x_test) if task == "regression" else model.predict_proba(split.x_test))
 
 
+def tabm(split: Split, threads: int) -> np.ndarray:
+    """The recipe mlp_table with the learner tabm in place of its own."""
+    import ensemblekit
+
+    tables = tomllib.loads(ensemblekit.discover().recipes["mlp_table"].read_text(encoding="utf-8"))
+    return recipe(tables | {"learner": "tabm"}, split, threads)
+
+
 ENTRANTS: dict[str, Callable[[Split, int], np.ndarray]] = {
     "catboost": catboost,
     "autogluon": autogluon,
     "table": partial(recipe, "table"),
     "mlp_table": partial(recipe, "mlp_table"),
+    "tabm": tabm,
 }
 
 

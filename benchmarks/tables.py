@@ -40,17 +40,25 @@ def main() -> None:
 @main.command()
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option("--autogluon", help="The interpreter that has AutoGluon. Without it, that peer is left out.")
+@click.option("--ours", multiple=True, default=("table", "mlp_table"), show_default=True, help="Also: tabm.")
 @click.option("--splits", default=3, show_default=True)
 @click.option("--rows", default=12_000, show_default=True, help="The most rows that are used of one table.")
 @click.option("--table", "names", multiple=True, help="Only this table.")
 @click.option("--threads", default=1, show_default=True, help="For each entrant.")
 @click.option("--jobs", default=1, show_default=True, help="Entrants that run side by side.")
 def compare(
-    data: Path, autogluon: str | None, splits: int, rows: int, names: Sequence[str], threads: int, jobs: int
+    data: Path,
+    autogluon: str | None,
+    ours: Sequence[str],
+    splits: int,
+    rows: int,
+    names: Sequence[str],
+    threads: int,
+    jobs: int,
 ) -> None:
     """Errors as ratios to CatBoost's, and times."""
     names = names or list(json.loads((data / "index.json").read_text()))
-    entrants = [*(["autogluon"] if autogluon else []), "table", "mlp_table", "catboost"]
+    entrants = [*(["autogluon"] if autogluon else []), *ours, "catboost"]
 
     def measure(entrant: str, seed: int) -> list[dict[str, Any]]:
         python = autogluon if autogluon and entrant == "autogluon" else sys.executable
@@ -64,7 +72,7 @@ def compare(
     with ThreadPoolExecutor(jobs) as pool:
         runs = [pool.submit(measure, entrant, seed) for entrant in entrants for seed in range(splits)]
         results = pd.DataFrame([record for run in runs for record in run.result()])
-    print(f"{machine()}. Each entrant had {threads}, and {jobs} ran at a time.")
+    print(f"{machine()}. Threads for each entrant: {threads}. Entrants at a time: {jobs}.")
     show(results, names, entrants)
 
 

@@ -25,6 +25,8 @@ _WHOLE_MONTHS = {
     r"^(\d\d?)/((?:19|20)\d\d)$": r"\2-\1-01",
     rf"^({_MONTH})[ -](\d{{4}})$": r"1 \1 \2",
 }
+# Such as 1.2.10 and 1-2-3, which are no dates.
+_VERSION_OR_CODE = r"^(\d\.\d+|\d\d?\.\d)\.\d\d$|^\d\d?\D\d\d?\D\d$"
 _SHARE_OF_DATES = 0.9
 _FIRST_LOOK = 1000
 
@@ -113,15 +115,15 @@ def _parse_spelled(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     year = np.where(third >= 100, third, np.where(third < 69, 2000 + third, 1900 + third))
     day_first, month_first = _days(year, second, first), _days(year, first, second)
 
-    # A month's name, or a year in front, leaves only one reading.
-    certain = [first >= 1000, ~np.isnan(first_month), ~np.isnan(second_month)]
-    only = [_days(first, second, third), month_first, day_first]
-    # Neither a version such as 1.2.10 nor a code such as 1-2-3 is a date.
-    certain.insert(0, as_mask(pc.match_substring_regex(cells, r"^(\d\.\d+|\d\d?\.\d)\.\d\d$|^\d\d?\D\d\d?\D\d$")))
-    only.insert(0, np.full(len(cells), np.nan))
-    certain.append(np.isnan(first) & ~np.isnan(_number(parts["hour"])))
-    only.append(np.zeros(len(cells)))
-
+    # Each rule that leaves only one reading, with the days of that reading. The first that holds counts.
+    rules = [
+        (as_mask(pc.match_substring_regex(cells, _VERSION_OR_CODE)), np.full(len(cells), np.nan)),
+        (first >= 1000, _days(first, second, third)),
+        (~np.isnan(first_month), month_first),
+        (~np.isnan(second_month), day_first),
+        (np.isnan(first) & ~np.isnan(_number(parts["hour"])), np.zeros(len(cells))),
+    ]
+    certain, only = zip(*rules, strict=True)
     clock = _clock(parts)
     return np.select(certain, only, day_first) * DAY + clock, np.select(certain, only, month_first) * DAY + clock
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ensemblekit import TaskKind, UsageError
 from ensemblekit_tables.dialect import Mark
-from ensemblekit_tables.numbers import NumberColumn, parse_numbers, read_numbers
+from ensemblekit_tables.numbers import NumberColumn, read_numbers
 from ensemblekit_tables.table import Table, as_mask, as_text, distinct, is_text
 
 LabelType = Literal["numbers", "booleans", "text"]
@@ -73,7 +73,4 @@ def _are_codes(cells: pa.Array, mark: Mark, task: TaskKind | None) -> bool:
     """Whether reading these labels as numbers would lose something: 007, 17 digits, or the classes 1.1 and 1.10."""
     if pc.match_substring_regex(cells, r"^(0\d+|\d{16,})$").true_count:
         return True
-    if task is None:
-        return False
-    spellings = pc.replace_substring_regex(cells, rf"\{mark}0+$", "").unique()
-    return len(np.unique(parse_numbers(spellings, mark))) < len(spellings)
+    return task is not None and bool(pc.match_substring_regex(cells, rf"\{mark}\d*[1-9]0+$").true_count)
