@@ -79,10 +79,10 @@ def compare(
 def show(results: pd.DataFrame, names: Sequence[str], entrants: Sequence[str]) -> None:
     errors = results.pivot_table("error", ["table", "seed"], "entrant")[entrants]
     logs = np.log(errors.div(errors["catboost"], axis=0))
-    ratios = np.exp(logs.groupby("table").mean())
+    ratios = np.exp(logs.groupby(level="table").mean())
     lines = [[name, *(f"{ratio:.3f}" for ratio in ratios.loc[name])] for name in names]
     lines.append(["geometric mean", *(f"{statistics.geometric_mean(ratios[own]):.3f}" for own in entrants)])
-    by_split = np.exp(logs.groupby("seed").mean())
+    by_split = np.exp(logs.groupby(level="seed").mean())
     lines.append(["by split", *(", ".join(f"{ratio:.3f}" for ratio in by_split[own]) for own in entrants)])
     lines.append(["worst table", *(f"{ratios[own].max():.3f}" for own in entrants)])
     times = results.groupby("entrant")[["cpu", "wall"]].sum() / results["seed"].nunique()
