@@ -20,6 +20,7 @@ from ensemblekit.model.own_modules.learner import OwnModule
 from ensemblekit.recipe.catalog import Catalog
 from ensemblekit.recipe.discovery import discover
 from ensemblekit.recipe.loading import PathName, RecipeLike, load_recipe
+from ensemblekit.recipe.options import option_types
 from ensemblekit.recipe.references import EarlierRun, InMemory
 from ensemblekit.runs.folder import RunFolder
 from ensemblekit.runs.running import RunOptions, run_recipe
@@ -62,7 +63,8 @@ def fit(
     sample_weight, validation_weight: how much each row of x, and of validation_data, counts.
     groups: a label for each row; rows with one label stay on one side of every split.
     validation_data, test_data: (x, y), a Dataset or a DataLoader. No test rows are held out unless `test` is given.
-    train: any option of a recipe's [train] or [speed], such as epochs=20 or class_weights="balanced".
+    train: any option of a recipe's [train] or [speed], such as epochs=20 or class_weights="balanced". If the
+        method has `folds`, that means the method's, unless a test `fold` is named too.
     """
     catalog = catalog or discover()
     given = Given(x=x, y=y, weights=sample_weight, groups=groups, validation=validation_data, test=test_data, task=task)
@@ -89,6 +91,9 @@ def fit(
     changes |= {key: value for key, value in choices.items() if value is not None} | train_keys({"test": 0, **train})
     names_source = not as_given or "data.target" in changes or (is_path(x) and given.y is None)
     checked = load_recipe(recipe, catalog, data=given if names_source else None, overrides=changes)
+    if "folds" in train and "fold" not in train and "folds" in option_types(type(checked.method)):
+        checked = evolve(checked, method=evolve(checked.method, folds=checked.train.folds))
+        checked = evolve(checked, train=evolve(checked.train, folds=None))
     options = RunOptions(out=out, resume=resume, device=device, needs_folder=False)
     name = Path(recipe).stem if isinstance(recipe, str | PathLike) else checked.method.name
     return run_recipe(checked, name, options, observer or Observer(), catalog, given).ensemble

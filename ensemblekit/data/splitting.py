@@ -6,6 +6,7 @@ import torch
 from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.dataset import Dataset
 from ensemblekit.contracts.errors import UsageError
+from ensemblekit.contracts.row_keys import telling
 from ensemblekit.contracts.rows import Rows
 from ensemblekit.contracts.seeds import generator
 from ensemblekit.contracts.train import Train
@@ -66,6 +67,11 @@ def split(dataset: Dataset, train: Train) -> Splits:
         if len(part) and (absent := task.absent(part.targets)):
             more = f" and {len(absent) - 10} more" if len(absent) > 10 else ""
             notes.append(f"Classes with no {name} row: {', '.join(absent[:10])}{more}.")
+    for part, name in ((validation, "validation"), (test, "test")):
+        if name not in cut and (copies := _count_copies(part, rows)) > len(part) / 100:
+            notes.append(
+                f"{copies:,} of the {len(part):,} {name} rows are training rows too, which flatters their figures."
+            )
     if any(len(part) and part.random for part in (validation, test)):
         notes.append(
             "The held-out rows pass through the Dataset's random transforms, so their figures are not those of clean "
@@ -79,3 +85,9 @@ def split(dataset: Dataset, train: Train) -> Splits:
         cut=tuple(cut),
         notes=tuple(notes),
     )
+
+
+def _count_copies(part: Rows, train: Rows) -> int:
+    if not len(part) or (own := part.keys) is None or (known := train.keys) is None:
+        return 0
+    return int(torch.isin(own, known[telling(known)]).sum())

@@ -36,6 +36,8 @@ class _Flat(nn.Module):
 
 def export(ensemble: Ensemble, path: PathName, sample: Inputs | None = None) -> None:
     """Write the file if onnxruntime gives the ensemble's answers on made-up rows and on `sample`, a prepared batch."""
+    if not isinstance(ensemble, Ensemble):
+        raise UsageError(f"export takes an ensemble, such as load(folder) gives, and no {type(ensemble).__name__}.")
     check_output(Path(path))
     require("onnx", "onnx", "onnxscript", "onnxruntime")
     import onnx
@@ -46,7 +48,7 @@ def export(ensemble: Ensemble, path: PathName, sample: Inputs | None = None) -> 
     flat, named = _Flat(ensemble).eval(), named_tensors(ensemble.preprocessing.example(), "input")
     names, example = [name.replace("/", ".") for name in named], tuple(named.values())
     batch = torch.export.Dim("batch")
-    free = torch.export.Dim.AUTO if ensemble.preprocessing.free_axes else None
+    free = torch.export.Dim.AUTO if ensemble.preprocessing.free_axes else torch.export.Dim.STATIC
     with _quiet(), torch.no_grad():
         try:
             program = torch.onnx.export(

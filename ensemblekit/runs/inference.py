@@ -58,6 +58,10 @@ def evaluate(
     Rows that a member trained on are left out, and `rows_left_out` says how many. Those that a training DataLoader
     gave, or that passed through random transforms, cannot be known again.
     """
+    if not is_path(run_folder):
+        raise UsageError(
+            f"evaluate takes a run's folder, such as fit writes to `out`, and no {type(run_folder).__name__}."
+        )
     catalog, folder = catalog or discover(), RunFolder(run_folder)
     ensemble = load(run_folder, learner=learner, device=device, catalog=catalog)
     with naming_lack_of_memory():

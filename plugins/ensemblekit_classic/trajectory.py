@@ -27,7 +27,7 @@ from ensemblekit import (
 def check_single_members(setup: Setup) -> None:
     for learner in setup.learners:
         if learner.members_per_model > 1 or learner.gradient_free:
-            raise UsageError(f"it trains one member at a time by gradients, which {learner.name}'s models cannot do.")
+            raise UsageError(f"it needs models that are one member each and train by gradients, unlike {learner.name}.")
 
 
 def check_one_network(setup: Setup, least_epochs: int) -> None:

@@ -166,3 +166,24 @@ def test_scikit_learn_estimators():
     assert search.predict_proba(X).shape == (201, 3)
     regressor = clone(ensemblekit.EnsembleRegressor(members=2, epochs=8))
     assert regressor.fit(X, Y * 10).score(X, Y * 10) > 0.8
+
+
+def test_folds_are_the_methods_if_it_has_any():
+    x = np.random.default_rng(0).normal(size=(90, 4))
+    ensemble = ensemblekit.fit("mlp", x, x[:, 0] > 0, method="kfold", folds=3, epochs=1)
+    assert (len(ensemble.members), ensemble.metrics["train_rows"]) == (3, 90)
+    ensemble = ensemblekit.fit("mlp", x, x[:, 0] > 0, method="kfold", folds=3, fold=1, epochs=1)
+    assert (len(ensemble.members), ensemble.metrics["train_rows"]) == (5, 60)
+
+
+def test_given_validation_rows_that_also_train_are_pointed_out():
+    x = np.random.default_rng(0).normal(size=(90, 4))
+    ensemble = ensemblekit.fit("mlp", x[:60], x[:60, 0] > 0, validation_data=(x[50:], x[50:, 0] > 0), epochs=1)
+    assert any(note.startswith("10 of the 40 validation rows are training rows") for note in ensemble.metrics["notes"])
+
+
+def test_an_ensemble_and_its_folder_are_not_mistaken_for_each_other(finished_run):
+    with pytest.raises(ensemblekit.UsageError, match="export takes an ensemble"):
+        ensemblekit.export(finished_run.folder, "model.onnx")
+    with pytest.raises(ensemblekit.UsageError, match="evaluate takes a run's folder"):
+        ensemblekit.evaluate(finished_run.ensemble)
