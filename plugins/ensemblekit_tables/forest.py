@@ -59,12 +59,17 @@ class Forest(nn.Module):
 
     def descend(self, inputs: Tensor) -> Tensor:
         """All rows go down all trees together, a level at a time. It is the reference for the kernel."""
-        feature, children = self.feature.long(), self.children_.flatten().long()
-        nodes = self.roots.flatten().long().expand(inputs.shape[0], -1)
+        # On flat tensors, each lookup is one node of an ONNX graph, and the time of an export goes by their number.
+        rows, width = inputs.shape
+        feature, (left, right) = self.feature.long(), self.children_.long().unbind(1)
+        roots, cells = self.roots.flatten().long(), inputs.flatten()
+        nodes = roots.repeat(rows)
+        starts = (width * torch.arange(rows, device=inputs.device))[:, None].expand(-1, len(roots)).flatten()
         for _ in range(len(self.levels)):
-            goes_right = inputs.gather(1, feature[nodes]) > self.threshold[nodes]
-            nodes = children[2 * nodes + goes_right.long()]
-        return self.value[nodes].reshape(-1, *self.roots.shape).sum(1)
+            asked = cells.index_select(0, starts + feature.index_select(0, nodes))
+            goes_right = asked > self.threshold.index_select(0, nodes)
+            nodes = torch.where(goes_right, right.index_select(0, nodes), left.index_select(0, nodes))
+        return self.value.index_select(0, nodes).reshape(-1, *self.roots.shape).sum(1)
 
 
 def _depth(trees: Trees) -> int:

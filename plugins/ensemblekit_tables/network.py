@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ensemblekit import MemberGroup, Needs, ParameterBlock
-from ensemblekit_tables.category_codes import CategoryInputs, category_codes
+from ensemblekit_tables.category_codes import CategoryCodes, CategoryInputs
 from ensemblekit_tables.pieces import PiecewiseLinear
 
 # The features' scales are stored divided by this, so that Adam moves them so many times as fast as the other weights.
@@ -39,6 +39,7 @@ class TableNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.features, self.embedded, self.widths = features, tuple(embedded), tuple(widths)
+        self.codes = CategoryCodes(embedded)
         self.dropout, self.sparsity = dropout, sparsity
         self.scale = nn.Parameter(torch.zeros(features.features, 1))
         sizes = [features.features, *widths]
@@ -64,9 +65,9 @@ class TableNetwork(nn.Module):
             scale = _Sparse.apply(scale, self.sparsity)
         features = self.features(inputs).expand(len(scale), -1, -1)
         hidden = torch.baddbmm(weights["biases.0"], features, scale * weights["weights.0"])
-        for place, category in enumerate(self.embedded):
+        for place, own in enumerate(self.codes(inputs).unbind(-1) if self.embedded else ()):
             table = weights[f"embeddings.{place}"]
-            codes = category_codes(inputs, category).clamp(max=table.shape[1] - 1)
+            codes = own.clamp(max=table.shape[1] - 1)
             vectors = table.gather(1, codes[..., None].expand(len(table), -1, _EMBEDDING_SIZE))
             hidden = hidden + vectors @ weights[f"projections.{place}"]
         for layer in range(1, len(self.widths)):

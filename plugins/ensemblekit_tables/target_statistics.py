@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ensemblekit_tables.category_codes import CategoryInputs, category_codes
+from ensemblekit_tables.category_codes import CategoryCodes, CategoryInputs
 
 _PRIOR_ROWS = 10
 _FOLDS = 5
@@ -16,18 +16,19 @@ class TargetStatistics(nn.Module):
     """From inputs (B, F) to those and, for each of `categories`, its means of `targets` columns."""
 
     means: Tensor
+    _starts: Tensor
 
     def __init__(self, categories: Sequence[CategoryInputs], targets: int) -> None:
         super().__init__()
-        self._categories = categories
+        self.codes = CategoryCodes(categories)
         self._sizes = [count + 1 for _, _, count in categories]
         self.register_buffer("means", torch.zeros(sum(self._sizes), targets))
+        self.register_buffer("_starts", torch.tensor([0, *self._sizes]).cumsum(0)[:-1], persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not self._categories:
+        if not self._sizes:
             return inputs
-        tables = zip(self._categories, self.means.split(self._sizes), strict=True)
-        return torch.cat([inputs, *(means[category_codes(inputs, category)] for category, means in tables)], 1)
+        return torch.cat([inputs, nn.functional.embedding(self.codes(inputs) + self._starts, self.means).flatten(1)], 1)
 
     def fit_transform(self, inputs: Tensor, targets: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
         """Learns from inputs (R, F), targets (R, T) and weights (R,), and gives the inputs to train on.
@@ -37,8 +38,7 @@ class TargetStatistics(nn.Module):
         folds = torch.randint(_FOLDS, (len(inputs),), generator=generator)
         prior = weights @ targets / weights.sum()
         columns = [inputs]
-        for category, means in zip(self._categories, self.means.split(self._sizes), strict=True):
-            codes = category_codes(inputs, category)
+        for codes, means in zip(self.codes(inputs).T, self.means.split(self._sizes), strict=True):
             cells = folds * len(means) + codes
             sums = torch.zeros(_FOLDS * len(means), targets.shape[1]).index_add_(0, cells, targets * weights[:, None])
             counts = torch.zeros(_FOLDS * len(means), 1).index_add_(0, cells, weights[:, None])
