@@ -13,7 +13,7 @@ from ensemblekit.contracts.kinds import KINDS
 from ensemblekit.contracts.train import Augment
 
 NOTICE = "This page is written by `python docs/generate.py`, from the code."
-SHIPPED = ("core", "classic", "endc", "fdl", "pretrained")
+SHIPPED = ("core", "classic", "endc", "fdl", "pretrained", "tables")
 
 
 def commands() -> str:

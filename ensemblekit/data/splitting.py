@@ -32,7 +32,8 @@ class Splits:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
 
-def split(dataset: Dataset, train: Train) -> Splits:
+def split(dataset: Dataset, train: Train, *, trains: bool = True) -> Splits:
+    """trains: members will learn from the training rows, as they do not when finished ones are combined."""
     task, rows, test, notes = dataset.task, dataset.train, dataset.test, list(dataset.notes)
     task.fitted_to(rows.targets)
     if rows.own_steps:
@@ -68,7 +69,7 @@ def split(dataset: Dataset, train: Train) -> Splits:
             more = f" and {len(absent) - 10} more" if len(absent) > 10 else ""
             notes.append(f"Classes with no {name} row: {', '.join(absent[:10])}{more}.")
     for part, name in ((validation, "validation"), (test, "test")):
-        if name not in cut and (copies := _count_copies(part, rows)) > len(part) / 100:
+        if trains and name not in cut and (copies := _count_copies(part, rows)) > len(part) / 100:
             notes.append(
                 f"{copies:,} of the {len(part):,} {name} rows are training rows too, which flatters their figures."
             )

@@ -56,7 +56,7 @@ def prepare_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str)
 
 def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -> Job:
     """Its ensemble has no pretrained weights yet, and nothing is downloaded. Earlier runs must be loaded."""
-    splits = split(dataset, recipe.train)
+    splits = split(dataset, recipe.train, trains=not isinstance(recipe.method, Combine))
     earlier, further = earlier_ensembles(recipe), trains_further(recipe)
     task = earlier[0].coding.task if earlier else dataset.task
     if earlier:

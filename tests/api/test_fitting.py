@@ -155,7 +155,7 @@ def test_own_modules_load_again_with_their_factory(tmp_path):
 
 
 def test_scikit_learn_estimators():
-    classifier = ensemblekit.EnsembleClassifier(Net(), members=2, epochs=3)
+    classifier = ensemblekit.EnsembleClassifier(Net(), members=2, epochs=10)
     search = GridSearchCV(
         make_pipeline(StandardScaler(), classifier), {"ensembleclassifier__lr": np.array([1e-7, 0.05])}, cv=2
     )

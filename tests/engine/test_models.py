@@ -71,7 +71,7 @@ def test_members_of_one_model_can_each_answer_a_question_of_their_own():
     ("recipe", "reason"),
     [
         (tables("batch_ensemble", diversity=["cka"]), "these share one model"),
-        (tables("snapshot", {"name": "rank_one", "learner": "mlp"}, {"epochs": 5}), "one member at a time"),
+        (tables("snapshot", {"name": "rank_one", "learner": "mlp"}, {"epochs": 5}), "one member each"),
         (tables(custom({"objectives": ["task"], "members": [0]}), {"name": "rank_one", "learner": "mlp"}), "together"),
     ],
 )

@@ -27,6 +27,7 @@ LEARNERS = [
     name
     for name in CATALOG.of(Learner)
     if name not in ("run", "module", "rank_one", "resnet50", "torchvision", "chain", "timm")
+    and not name.endswith("_encoder")
     and not CATALOG.of(Learner)[name].__module__.startswith("ensemblekit_tables")
 ]
 
