@@ -28,6 +28,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 import ensemblekit
+from text_files import read_parts, write_parts
 from timing import machine, print_table
 
 IMAGE_MODEL, TEXT_MODEL = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
@@ -78,19 +79,15 @@ def photos(folder: Path, seeds: int, folds: int | None, peer: bool) -> None:
 @click.option("--peer/--no-peer", default=True)
 @click.option("--rate", default=1e-4, show_default=True, help="The peer's.")
 def text(path: Path, seeds: int, peer: bool, rate: float) -> None:
-    table = pd.read_csv(path, keep_default_na=False)
-    parts = [table[table["split"] == part].drop(columns="split") for part in ("train", "test")]
-    targets = [name for name in parts[0].columns if name != "text"]
+    train, test, targets = read_parts(path)
     metric = "accuracy" if len(targets) == 1 else "macro_f1"
     with tempfile.TemporaryDirectory() as out:
-        for part, name in zip(parts, ("train.csv", "test.csv"), strict=True):
-            part.to_csv(Path(out, name), index=False)
-        changes: dict[str, Any] = {"data.target": targets, "data.test": str(Path(out, "test.csv"))}
+        data, changes = write_parts(path, Path(out))
         changes |= {"train.metric": metric} if len(targets) > 1 else {}
-        rows = ours("text", Path(out, "train.csv"), changes, seeds, None, Path(out, "runs"), metric)
+        rows = ours("text", data, changes, seeds, None, Path(out, "runs"), metric)
     if peer:
         started = time.process_time()
-        rows.append(row("one whole encoder, 3 epochs", [fine_tune(parts[0], parts[1], targets, rate)], started))
+        rows.append(row("one whole encoder, 3 epochs", [fine_tune(train, test, targets, rate)], started))
     print_table(["", f"test {metric}, %", "each run", "seconds"], rows)
 
 

@@ -30,6 +30,7 @@ class Augment:
 class Train:
     """How to train. Stages and phases take from here whatever they do not state themselves.
 
+    enough_rows: fewer training rows than this get more `epochs`, by the square root of the ratio.
     loss: the members' loss; by default the usual one for the kind of target.
     metric: what picks epochs, mixtures of members and decision thresholds. By default epochs go by accuracy where there
         are classes, and all else by the loss.
@@ -50,6 +51,7 @@ class Train:
     """
 
     epochs: Count = 10
+    enough_rows: Index = 0
     batch_size: Count = 128
     optimizer: Optimizer = Adam()
     schedule: Schedule = Cosine()

@@ -1,5 +1,6 @@
 """From a recipe to its finished plan: the method's stages, and what the rest of the recipe adds to any method."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from ensemblekit.contracts.plan import Plan, Setup
 from ensemblekit.contracts.schedules import Cosine
 from ensemblekit.contracts.stages import AnyStage, FitStage, GradientFreeStage, Phase, Stage
 from ensemblekit.contracts.tasks.base import Task
+from ensemblekit.contracts.train import Train
 from ensemblekit.recipe.catalog import Catalog
 from ensemblekit.recipe.parser import Mistake, mistakes_error
 from ensemblekit.recipe.plan_checks import find_mistakes
@@ -40,7 +42,7 @@ def make_plan(
         aggregator=recipe.aggregator,
         plain_aggregator=catalog.of(Aggregator)[plain_aggregator_name(task, matrix)](),
         loss=recipe.train.loss or catalog.of(Loss)[task.default_loss](),
-        train=recipe.train,
+        train=_for_rows(recipe.train, data.rows),
         trained_models=further,
     )
     try:
@@ -61,6 +63,12 @@ def make_plan(
 
 def plain_aggregator_name(task: Task, matrix: Matrix | None) -> str:
     return task.default_aggregator if matrix is None else "largest_score"
+
+
+def _for_rows(train: Train, rows: int) -> Train:
+    if not 0 < rows < train.enough_rows:
+        return train
+    return evolve(train, epochs=round(train.epochs * math.sqrt(train.enough_rows / rows)))
 
 
 def _finish_stage(plan: Plan, stage: Stage, number: int, diversity: tuple[Diversity, ...]) -> Stage:

@@ -48,6 +48,15 @@ def feature_difference(
     return torch.stack([_Pull.apply(members, value, gain, base, *own) for value, gain, base, own in pulls]).mean()
 
 
+def without_scale(features: Tensor) -> Tensor:
+    """From (B, ...) to (B, D): centred over the batch, and each row with a mean square of 1.
+
+    The mean squared difference of two such is the squared distance of their directions, from 0 to 4.
+    """
+    rows = features.flatten(1).float()
+    return torch.nn.functional.normalize(rows - rows.mean(0), dim=1) * rows.shape[1] ** 0.5
+
+
 class _Pull(torch.autograd.Function):
     """Gives a layer's difference `value`, and `gain` times its gradient. `base` is a pair's gap, or else the sum.
 

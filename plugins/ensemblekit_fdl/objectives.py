@@ -20,6 +20,8 @@ class FeatureDifference(Diversity):
     The loss has no lower bound, so by default its pull is bounded; its value is the paper's either way.
 
     layers: patterns of layer names. By default every convolution, or every linear layer if there is none.
+    scale_free: compare only directions: each row's features are centred over the batch and scaled to length 1. The
+        difference is then at most 4, and needs no bound.
     bounded: once a layer's weighted difference exceeds `limit`, scale its gradient down by the excess.
     pace: weigh the gradient by pace / learning rate, so that it moves members as if at a constant rate of its own.
     """
@@ -27,6 +29,7 @@ class FeatureDifference(Diversity):
     name = "feature_difference"
 
     layers: tuple[str, ...] = ()
+    scale_free: bool = False
     bounded: bool = True
     limit: Positive = 0.1
     pace: Positive | None = None
@@ -36,12 +39,15 @@ class FeatureDifference(Diversity):
         return self.layers
 
     def build(self) -> Callable[[Step], Tensor]:
-        from ensemblekit_fdl.equations import feature_difference
+        from ensemblekit_fdl.equations import feature_difference, without_scale
 
         def loss(step: Step) -> Tensor:
             gain = 1.0 if self.pace is None else self.pace / max(step.rate, 1e-12)
-            ceiling = self.limit / self.weight if self.bounded and self.weight else None
-            return -feature_difference(step.own_features(self.layers), len(step.members), gain, ceiling, step.add_up)
+            ceiling = self.limit / self.weight if self.bounded and self.weight and not self.scale_free else None
+            layers = step.own_features(self.layers)
+            if self.scale_free:
+                layers = [[without_scale(features) for features in layer] for layer in layers]
+            return -feature_difference(layers, len(step.members), gain, ceiling, step.add_up)
 
         return loss
 

@@ -49,15 +49,11 @@ class _Block(nn.Module):
 class TextBlock(_Block):
     """BERT's, with a norm after each sum."""
 
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__(architecture)
-        self.dropout = nn.Dropout(0.1)
-
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         query, key, value = (packing.pad(layer(tokens)) for layer in (self.query, self.key, self.value))
         attended = packing.pack(self._attend(query, key, value, packing.mask[:, None, None]))
-        tokens = self.norm1(tokens + self.dropout(self.mix(attended)))
-        outputs: Tensor = self.norm2(tokens + self.dropout(self._perceptron(tokens)))
+        tokens = self.norm1(tokens + self.mix(attended))
+        outputs: Tensor = self.norm2(tokens + self._perceptron(tokens))
         return outputs
 
 

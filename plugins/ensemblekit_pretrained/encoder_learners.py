@@ -85,9 +85,9 @@ class _Encoder(Learner):
         return FirstBlocks(model=self.model, architecture=self._sizes, depth=self._sizes.depth - self.blocks)
 
     def settle(self, data: DataInfo) -> Learner:
-        architecture = read_architecture(self.model, self.families)
+        architecture = self._read_sizes()
         if self.blocks > architecture.depth:
-            raise UsageError(f"learner.blocks is {self.blocks}, and {self.model} has {architecture.depth} blocks.")
+            raise UsageError(f"learner.blocks is {self.blocks}, and {architecture.depth} of {self.model} are used.")
         if self.rank and architecture.stages:
             raise UsageError(f"learner.rank adapts linear layers, and the blocks of {self.model} have none.")
         self._check_data(data, architecture)
@@ -98,7 +98,10 @@ class _Encoder(Learner):
 
     @property
     def _sizes(self) -> Architecture:
-        return self.architecture or read_architecture(self.model, self.families)
+        return self.architecture or self._read_sizes()
+
+    def _read_sizes(self) -> Architecture:
+        return read_architecture(self.model, self.families)
 
     @abstractmethod
     def _member(self, outputs: int) -> nn.Module: ...
@@ -154,7 +157,8 @@ class TextEncoder(_Encoder):
     """The last blocks of a pretrained BERT, DistilBERT or RoBERTa, and a head. The others are frozen and shared.
 
     model: its name on Hugging Face, or its folder.
-    blocks: how many a member owns. With 0 it owns only a head.
+    left_out: how many of its last blocks are not used at all. They are the most bound to what it was trained for.
+    blocks: how many of the rest a member owns. With 0 it owns only a head.
     rank: leave those blocks frozen, and train LoRA adapters of this rank on them.
     architecture: is read from the model's config.json.
     backbone_rate: the blocks' learning rate, as a share of the head's.
@@ -165,6 +169,7 @@ class TextEncoder(_Encoder):
     families = TEXT_FAMILIES
 
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    left_out: Index = 0
     blocks: Index = 2
     backbone_rate: Positive = 0.1
     dropout: Share = 0.1
@@ -172,6 +177,12 @@ class TextEncoder(_Encoder):
     @property
     def tuning(self) -> Tuning:
         return Tuning(image_size=None, head_epochs=0, backbone_rate=self.backbone_rate)
+
+    def _read_sizes(self) -> Architecture:
+        whole = super()._read_sizes()
+        if self.left_out >= whole.depth:
+            raise UsageError(f"learner.left_out is {self.left_out}, and {self.model} has {whole.depth} blocks.")
+        return evolve(whole, depth=whole.depth - self.left_out)
 
     def _member(self, outputs: int) -> nn.Module:
         from ensemblekit_pretrained.text_networks import TextMember

@@ -1,5 +1,7 @@
 """The new layers on top of a pretrained encoder."""
 
+from collections import OrderedDict
+
 from torch import nn
 
 
@@ -8,4 +10,5 @@ def make_head(width: int, outputs: int, dropout: float) -> nn.Module:
     classifier = nn.Linear(width, outputs)
     nn.init.zeros_(classifier.weight)
     nn.init.zeros_(classifier.bias)
-    return nn.Sequential(nn.BatchNorm1d(width, affine=False), nn.Dropout(dropout), classifier)
+    standardise = nn.BatchNorm1d(width, affine=False)
+    return nn.Sequential(OrderedDict(standardise=standardise, dropout=nn.Dropout(dropout), linear=classifier))

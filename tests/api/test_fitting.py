@@ -187,3 +187,9 @@ def test_an_ensemble_and_its_folder_are_not_mistaken_for_each_other(finished_run
         ensemblekit.export(finished_run.folder, "model.onnx")
     with pytest.raises(ensemblekit.UsageError, match="evaluate takes a run's folder"):
         ensemblekit.evaluate(finished_run.ensemble)
+
+
+@pytest.mark.parametrize(("enough_rows", "epochs"), [(50, 2), (100, 2), (900, 6)])
+def test_few_rows_get_more_epochs(tmp_path, enough_rows, epochs):
+    fit("mlp", X[:100], Y[:100], epochs=2, enough_rows=enough_rows, validation=0, out=tmp_path / "run")
+    assert len((tmp_path / "run" / "history.jsonl").read_text().splitlines()) == epochs

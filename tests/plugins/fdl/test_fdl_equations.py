@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from ensemblekit_fdl.equations import feature_difference, similarity
+from ensemblekit_fdl.equations import feature_difference, similarity, without_scale
 
 
 def over_pairs(values, measure):
@@ -31,6 +31,19 @@ def test_feature_difference_against_equations_5_6_and_9(members):
     fast, slow = feature_difference(layers, members), over_pairs(range(members), of_pair)
     torch.testing.assert_close(fast, slow)
     torch.testing.assert_close(gradients(fast, layers), gradients(slow, layers))
+
+
+def test_the_scale_free_difference_is_the_squared_distance_of_directions():
+    features = random_layers(3)[0]
+
+    def direction(feature):
+        centred = feature.flatten(1) - feature.flatten(1).mean(0)
+        return centred / centred.norm(dim=1, keepdim=True)
+
+    slow = over_pairs(features, lambda first, second: (direction(first) - direction(second)).square().sum(1).mean())
+    fast = feature_difference([[without_scale(100**power * own + 5) for power, own in enumerate(features)]], 3)
+    torch.testing.assert_close(fast, slow)
+    torch.testing.assert_close(gradients(fast, [features]), gradients(slow, [features]))
 
 
 def test_the_ceiling_keeps_the_value_and_scales_only_the_layers_above_it():

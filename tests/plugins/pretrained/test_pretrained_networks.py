@@ -70,6 +70,15 @@ def test_text_features_are_the_librarys(encoders, family, blocks):
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("blocks", [0, 1, 2])
+def test_a_text_encoder_ends_before_the_blocks_that_are_left_out(encoders, blocks):
+    folder, reference = encoders["bert"]
+    ids = torch.tensor([[2, 4, 6, 3], [2, 10, 11, 3]])
+    wanted = reference(ids, output_hidden_states=True).hidden_states[-2].mean(1)
+    found = without_head(TextEncoder(model=str(folder), blocks=blocks, left_out=1), (4,))(ids.int())
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
