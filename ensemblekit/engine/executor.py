@@ -33,7 +33,7 @@ class ActiveModels(NamedTuple):
     models: tuple[int, ...]
     members: tuple[int, ...]
     numbers: Tensor
-    places: Tensor
+    places: Tensor | slice
     member_places: Tensor
 
 
@@ -49,7 +49,7 @@ class ModelExecutor:
         self.own = tuple(model for model in self.active if model in world.share(len(self.models)))
         self.world = world
         self._ensemble, self._plan = ensemble, plan
-        self._described: dict[tuple[int, ...], tuple[tuple[int, ...], Tensor, Tensor, Tensor]] = {}
+        self._described: dict[tuple[int, ...], tuple[tuple[int, ...], Tensor, Tensor | slice, Tensor]] = {}
         selective = [phase for phase in stage.phases if phase.draw or len(plan.models_in(phase)) < len(self.models)]
         if world.size > 1 and any(o.taps is not None for phase in selective for o in phase.objectives):
             raise UsageError("across ranks, a phase that reads features must run all members.")
@@ -107,7 +107,9 @@ class ModelExecutor:
             on_device = partial(torch.tensor, dtype=torch.long, device=self._ensemble.device)
             places = [place_of[model] for model in models]
             member_places = [place_of[self._plan.model_of[member]] for member in members]
-            self._described[models] = members, on_device(members), on_device(places), on_device(member_places)
+            # A slice spares the copy of a model's rows.
+            own = slice(places[0], places[0] + 1) if len(places) == 1 else on_device(places)
+            self._described[models] = members, on_device(members), own, on_device(member_places)
         return ActiveModels(group, models, *self._described[models])
 
     def store(self) -> None:
