@@ -23,7 +23,7 @@ from timing import machine, print_table
 Tables = dict[str, Any]
 FEATURES = ["head.standardise"]
 RATE_FACTORS = (0.5, 1, 2)
-LOSSES = {
+LOSSES: dict[str, dict[float, list[Any]]] = {
     "FDL": {
         weight: [{"name": "feature_difference", "weight": weight, "scale_free": True, "layers": FEATURES}, "similarity"]
         for weight in (0.1, 0.3, 1)

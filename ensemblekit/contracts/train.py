@@ -1,5 +1,6 @@
 """The tables [train] and [speed] of a recipe."""
 
+import math
 from typing import Annotated, Literal
 
 from ensemblekit.contracts.component import Count, Index, NonNegative, Positive, Range, Share, component
@@ -19,11 +20,19 @@ class Augment:
     flip: mirror half of them, left to right.
     crop: pad by this many black pixels and cut the original size from a random place.
     zoom: cut a random part, of at least this share of the area, and scale it up to the whole size.
+    views: under a frozen trunk, its outputs are kept for this many versions of each image, of which the first is
+        unchanged, and each epoch draws one of them. With 0 the trunk runs on new versions in every epoch.
     """
 
     flip: bool = False
     crop: Annotated[int, Range(at_least=0, at_most=1024)] = 0
     zoom: Annotated[float, Range(above=0, at_most=1)] = 1.0
+    views: Annotated[int, Range(at_least=0, at_most=100)] = 4
+
+    @property
+    def versions(self) -> float:
+        """How many an image can have."""
+        return math.inf if self.crop or self.zoom < 1 else 1 + self.flip
 
 
 @component

@@ -1,9 +1,42 @@
 """Random flips, crops and zooms of a whole batch of images, as stored: (B, H, W, C)."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
+from ensemblekit.contracts.seeds import generator
 from ensemblekit.contracts.train import Augment
+
+
+class Draws(NamedTuple):
+    """What is to be done to each of some images; None for a kind of change that is not asked for."""
+
+    changes: Tensor | None
+    zooms: Tensor | None
+
+    @classmethod
+    def of(cls, augment: Augment, rows: int, random: torch.Generator) -> "Draws":
+        changes = draw_changes(augment, rows, random) if augment.flip or augment.crop else None
+        return cls(changes, draw_zooms(augment, rows, random) if augment.zoom < 1 else None)
+
+    @classmethod
+    def of_view(cls, augment: Augment, view: int, rows: Sequence[int]) -> "Draws":
+        """They follow from the rows' numbers alone. Every second view is mirrored, so that none is spent twice."""
+        kinds = zip(*(cls.of(augment, 1, generator("view", view, row)) for row in rows), strict=True)
+        draws = cls(*(None if own[0] is None else torch.cat(own) for own in kinds))
+        if draws.changes is not None:
+            draws.changes[:, 0] = view % 2 * augment.flip
+        return draws
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Draws":
+        return Draws(*(None if own is None else change(own) for own in self))
+
+    def apply(self, images: Any, augment: Augment, preprocess: Callable[[Any], Any]) -> Any:
+        """From stored images to changed and preprocessed ones."""
+        images = preprocess(images if self.changes is None else apply_changes(images, self.changes, augment))
+        return images if self.zooms is None else apply_zooms(images, self.zooms)
 
 
 def draw_changes(augment: Augment, rows: int, random: torch.Generator) -> Tensor:

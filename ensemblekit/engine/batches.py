@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -11,9 +11,10 @@ from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.inputs import Batch, map_inputs, move_inputs, take_rows
 from ensemblekit.contracts.seeds import derive_seed
 from ensemblekit.contracts.stages import Stage
-from ensemblekit.data.augmentation import apply_changes, apply_zooms, draw_changes, draw_zooms
+from ensemblekit.data.augmentation import Draws
 from ensemblekit.engine.job import Job
 from ensemblekit.engine.sampling import NEEDS_ROWS, Sampler
+from ensemblekit.engine.trunk_rows import TrunkRows
 
 
 class Batches:
@@ -53,21 +54,22 @@ class Batches:
         places = [part.flatten() for part in order.split(self._sizes, 1)]
         on_device = order.to(device)
         columns = [column[on_device].split(self._sizes, 1) for column in self._columns]
-        sizes = list(map(len, places))
-        changes = (
-            draw_changes(augment, sum(sizes), random).to(device).split(sizes) if augment.flip or augment.crop else ()
-        )
-        zooms = draw_zooms(augment, sum(sizes), random).to(device).split(sizes) if augment.zoom < 1 else ()
+        starts = list(itertools.accumulate(map(len, places), initial=0))
+        draws = Draws.of(augment, starts[-1], random).map(lambda own: own.to(device))
 
         def by_model(tensor: Tensor) -> Tensor:
             return torch.unflatten(tensor, 0, (len(self._pools), -1))
 
-        for step, prepared in enumerate(self._rows.read(places[first_step:], seed + first_step), first_step):
-            inputs: Any = move_inputs(prepared, device)
+        if isinstance(self._rows, TrunkRows) and self._rows.views > 1:
+            views = torch.randint(self._rows.views, (starts[-1],), generator=random).tensor_split(starts[1:-1])
+            batches = self._rows.read_views(places[first_step:], views[first_step:])
+        else:
+            batches = self._rows.read(places[first_step:], seed + first_step)
+        for step, prepared in enumerate(batches, first_step):
+            inputs = move_inputs(prepared, device)
             if not self._rows.ready:
-                inputs = apply_changes(inputs, changes[step], augment) if changes else inputs
-                inputs = ensemble.preprocessing.forward(inputs)
-                inputs = ensemble.through_trunks(apply_zooms(inputs, zooms[step]) if zooms else inputs)
+                own = draws.map(itemgetter(slice(starts[step], starts[step + 1])))
+                inputs = ensemble.through_trunks(own.apply(inputs, augment, ensemble.preprocessing.forward))
             yield Batch(map_inputs(by_model, inputs), *(column[step] for column in columns))
 
     def _from_loader(self, seed: int, epoch: int, first_step: int) -> Iterator[Batch]:

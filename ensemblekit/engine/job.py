@@ -8,7 +8,7 @@ from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.observer import Observer
 from ensemblekit.contracts.plan import Plan
 from ensemblekit.contracts.rows import Rows
-from ensemblekit.contracts.train import Augment, Speed
+from ensemblekit.contracts.train import Speed
 from ensemblekit.data.splitting import Splits
 from ensemblekit.data.weighting import Weighting
 from ensemblekit.engine.state import State
@@ -43,9 +43,11 @@ class Job:
 
     def resident(self) -> "Job":
         """With its rows on the ensemble's device. Those that do not change pass through the trunks now, once."""
-        train = self.ready(self.splits.train) if self.plan.train.augment == Augment() else self.splits.train
+        train = through_trunks(
+            self.splits.train, self.ensemble, self.observer.trunk_progressed, self.plan.train.augment
+        )
         train, validation = train.resident_on(self.ensemble.device), self.ready(self.splits.validation)
         return evolve(self, splits=evolve(self.splits, train=train, validation=validation))
 
     def ready(self, rows: Rows) -> Rows:
-        return rows if rows.ready else through_trunks(rows, self.ensemble, self.observer.trunk_progressed)
+        return through_trunks(rows, self.ensemble, self.observer.trunk_progressed)

@@ -8,7 +8,6 @@ from ensemblekit.contracts.data_source import Given
 from ensemblekit.contracts.dataset import Dataset
 from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.preprocessing import Preprocessing
-from ensemblekit.contracts.train import Augment
 from ensemblekit.data.images import Images
 from ensemblekit.data.in_memory import dataset_as_given, dataset_for_learners, with_weights_and_groups
 from ensemblekit.data.raw_inputs import is_path
@@ -46,6 +45,6 @@ def preprocessing_for_learners(dataset: Dataset, recipe: Recipe) -> Preprocessin
     train, stored = recipe.train, dataset.preprocessing
     if isinstance(stored, Images):
         return Images(stored.shape, train.image_size, pixels=any(learner.tuning for learner in recipe.learner))
-    if train.augment != Augment() or train.image_size:
+    if train.augment.versions > 1 or train.image_size:
         raise UsageError("train.augment and train.image_size are for images (N, H, W, C), and these rows are not.")
     return copy.deepcopy(stored)

@@ -1,6 +1,7 @@
 """FDL's losses. A mean over all pairs of N members is 2N / (N - 1) times their variance, which costs O(N)."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -54,7 +55,7 @@ def without_scale(features: Tensor) -> Tensor:
     The mean squared difference of two such is the squared distance of their directions, from 0 to 4.
     """
     rows = features.flatten(1).float()
-    return torch.nn.functional.normalize(rows - rows.mean(0), dim=1) * rows.shape[1] ** 0.5
+    return torch.nn.functional.normalize(rows - rows.mean(0), dim=1) * math.sqrt(rows.shape[1])
 
 
 class _Pull(torch.autograd.Function):

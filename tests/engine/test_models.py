@@ -123,7 +123,9 @@ def test_a_trunk_runs_once_for_each_row_stays_frozen_and_is_stored_once(method, 
 
 def test_under_augmentation_a_trunk_runs_once_for_each_batch():
     example_plugin.Counting.rows = 0
-    quick_fit("on_trunk", *pictures(400), members=5, epochs=2, augment={"flip": True}, catalog=WITH_EXAMPLES)
+    quick_fit(
+        "on_trunk", *pictures(400), members=5, epochs=2, augment={"flip": True, "views": 0}, catalog=WITH_EXAMPLES
+    )
     assert 2 * 360 + 40 <= example_plugin.Counting.rows < 2 * 360 + 70
 
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 import ensemblekit
 from ensemblekit import UsageError
-from ensemblekit.engine import trunk_rows
-from ensemblekit_pretrained.image_networks import ImageTrunk
+from ensemblekit.engine import trunk_store
+from ensemblekit_pretrained.image_networks import ImageMember, ImageTrunk
 
 RANDOM = np.random.default_rng(0)
 MOODS = RANDOM.choice(["good", "bad"], 240)
@@ -143,10 +143,34 @@ def test_the_trunk_sees_each_photo_once_in_a_whole_comparison(photo_options, mon
     assert sum(seen.count(total) == 1 for total in seen) >= 90
 
 
+@pytest.mark.parametrize(
+    ("augment", "views"), [({"flip": True}, 2), ({"zoom": 0.5, "crop": 2, "views": 3}, 3)], ids=str
+)
+def test_members_train_on_a_few_views_that_the_trunk_sees_once(photo_options, monkeypatch, augment, views):
+    trained_on, forward, passed = set(), ImageMember.forward, []
+
+    def noting(self, tokens):
+        if self.training:
+            trained_on.update(row.numpy().tobytes() for row in tokens)
+        return forward(self, tokens)
+
+    class Counting(ensemblekit.Observer):
+        def trunk_progressed(self, done, total):
+            passed.append(total)
+
+    monkeypatch.setattr(ImageMember, "forward", noting)
+    options = photo_options | {"train.augment": augment, "train.test": 0, "train.epochs": 20}
+    ensemblekit.run("photos", data="photos", overrides=options, out="run", observer=Counting())
+    assert set(passed) == {90 * views}
+    assert len(trained_on) == 90 * views
+
+
 def test_outputs_kept_on_disk_train_as_those_in_memory(text_recipe, monkeypatch):
     in_memory = ensemblekit.fit(text_recipe, TEXTS, MOODS, epochs=1)
-    files, spooled = [], trunk_rows.tempfile.SpooledTemporaryFile
-    monkeypatch.setattr(trunk_rows.tempfile, "SpooledTemporaryFile", lambda _: files.append(spooled(5000)) or files[-1])
+    files, spooled = [], trunk_store.tempfile.SpooledTemporaryFile
+    monkeypatch.setattr(
+        trunk_store.tempfile, "SpooledTemporaryFile", lambda _: files.append(spooled(5000)) or files[-1]
+    )
     on_disk = ensemblekit.fit(text_recipe, TEXTS, MOODS, epochs=1)
     assert files[0]._rolled
     torch.testing.assert_close(on_disk.state_dict(), in_memory.state_dict(), atol=0, rtol=0)
