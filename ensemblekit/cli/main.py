@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ensemblekit.cli.allocator import keep_freed_memory
+from ensemblekit.cli.memory import keep_freed_memory, skip_last_collection
 from ensemblekit.cli.terminal import command_line, discard_output, tolerate_any_text, write_utf8
 from ensemblekit.contracts.errors import EnsemblekitError, UsageError
 from ensemblekit.runs.text import printable, write_csv
@@ -60,6 +60,7 @@ def main() -> None:
     Start with `ensemblekit run endc_mini`. A RECIPE is a TOML file, or a name from `ensemblekit list recipes`.
     """
     keep_freed_memory()
+    skip_last_collection()
 
 
 @main.command()

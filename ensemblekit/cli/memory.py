@@ -1,6 +1,8 @@
-"""The C library's allocator, in a process that belongs to the command line."""
+"""How memory is given back, in a process that belongs to the command line."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -12,3 +14,8 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_MMAP_THRESHOLD, 2**27)
+
+
+def skip_last_collection() -> None:
+    """On its way out Python would search all of torch's objects for garbage, which takes a third of a second."""
+    atexit.register(gc.freeze)
