@@ -22,7 +22,7 @@ import torch
 from torch import Tensor, nn
 
 import ensemblekit
-from ensemblekit.cli.allocator import keep_freed_memory
+from ensemblekit.cli.memory import keep_freed_memory
 from ensemblekit_endc import ChainLearner
 from ensemblekit_endc.chain import Activation, Chain
 from timing import seconds

@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 import ensemblekit
 from ensemblekit.builtin.learners.resnet import ResNet
-from ensemblekit.cli.allocator import keep_freed_memory
+from ensemblekit.cli.memory import keep_freed_memory
 from ensemblekit.engine.held_out import HeldOut
 from ensemblekit.engine.stage import StageRun
 from ensemblekit.engine.state import State

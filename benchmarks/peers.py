@@ -33,7 +33,7 @@ from torchensemble import VotingClassifier
 from torchvision import transforms
 
 import ensemblekit
-from ensemblekit.cli.allocator import keep_freed_memory
+from ensemblekit.cli.memory import keep_freed_memory
 from timing import machine, print_table, seconds
 
 # The members, and the training rows of an epoch.
