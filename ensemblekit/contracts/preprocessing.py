@@ -55,6 +55,10 @@ class Preprocessing(nn.Module, ABC):
         """These columns of a raw input as text, with a cell for each row that `prepare` gives."""
         raise UsageError("only the columns of a table can be kept, and this model takes no table.")
 
+    def deciding_tensors(self) -> list[Tensor]:
+        """Those that `forward` depends on. While they stay equal, so do a frozen trunk's outputs."""
+        return list(self.state_dict().values())
+
     def description(self) -> dict[str, Any]:
         return {"kind": self.kind, "settings": self.settings()}
 

@@ -47,6 +47,9 @@ class Images(Standardised):
             if self.magnitudes[1] > 255 or next(self._sample(rows)).min() < 0:
                 raise UsageError("a pretrained learner needs raw pixels, from 0 to 255 or from 0 to 1.")
 
+    def deciding_tensors(self) -> list[Tensor]:
+        return [self.offset, self.gain]
+
     def forward(self, prepared: Tensor) -> Tensor:
         """To (B, C, H, W), with channels-last strides."""
         # Whole image rows at a time: an axis of three channels is too short for vector instructions.

@@ -122,7 +122,7 @@ def _view_key(row: int, view: int, augment: Augment) -> Hashable:
 
 def _key(ensemble: Ensemble) -> str:
     """Of all that the outputs depend on, besides the rows."""
-    weights = [*ensemble.preprocessing.state_dict().values(), *ensemble.trunks.state_dict().values()]
+    weights = [*ensemble.preprocessing.deciding_tensors(), *ensemble.trunks.state_dict().values()]
     sums = [digest(tensor.cpu()) for tensor in weights]
     trunks = repr(distinct_trunks(ensemble.learners))
     return json.dumps([trunks, ensemble.trunks.beside, ensemble.preprocessing.description(), sums])

@@ -139,7 +139,7 @@ def test_the_trunk_sees_each_photo_once_in_a_whole_comparison(photo_options, mon
 
     monkeypatch.setattr(ImageTrunk, "forward", counting)
     options = photo_options | {"train.epochs": 2}
-    ensemblekit.compare(["photos"], data="photos", overrides=options, seeds=2, out="both")
+    ensemblekit.compare(["photos"], data="photos", overrides=options, seeds=2, folds=2, out="both")
     assert sum(seen.count(total) == 1 for total in seen) >= 90
 
 
