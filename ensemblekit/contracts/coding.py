@@ -27,6 +27,7 @@ class DataInfo:
     input_shape: one row's, or a dict of them for several inputs. An image's is (C, H, W).
     rows, validation_rows: how many there are to train on, and to validate on.
     preprocessing: the `Preprocessing`, for a learner that needs more of it than the shape.
+    first_scores: those that a new head should start with, if zeros do not serve.
     sample: gives some training rows as models without a trunk get them, for a learner that follows their values.
     """
 
@@ -35,6 +36,7 @@ class DataInfo:
     rows: int = 0
     validation_rows: int = 0
     preprocessing: Any = None
+    first_scores: tuple[float, ...] = ()
     sample: Callable[[], Any] | None = attrs.field(default=None, eq=False, repr=False)
 
 

@@ -77,6 +77,7 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
         rows=len(splits.train),
         validation_rows=len(splits.validation),
         preprocessing=preprocessing,
+        first_scores=task.first_scores(splits.train.targets),
         sample=functools.cache(lambda: _sample(preprocessing, splits.train)),
     )
     weighted = weighting.by_class is not None or splits.train.weights is not None

@@ -67,11 +67,15 @@ class _Encoder(Learner):
     blocks: Index
     rank: Count | None = None
     architecture: Architecture | None = None
+    first_scores: tuple[float, ...] = ()
 
     def build(self, input_shape: Any, outputs: int) -> nn.Module:
         from ensemblekit_pretrained.adapters import adapt
+        from ensemblekit_pretrained.head import start_at
 
         member = self._member(outputs)
+        if self.first_scores:
+            start_at(member.get_submodule("head"), self.first_scores)
         if self.rank:
             adapt(member.get_submodule("backbone"), self.rank)
         return member
@@ -91,7 +95,7 @@ class _Encoder(Learner):
         if self.rank and architecture.stages:
             raise UsageError(f"learner.rank adapts linear layers, and the blocks of {self.model} have none.")
         self._check_data(data, architecture)
-        return evolve(self, architecture=architecture)
+        return evolve(self, architecture=architecture, first_scores=data.first_scores)
 
     def start(self, member: Any) -> None:
         member.load(self.model)
@@ -118,6 +122,7 @@ class ImageEncoder(_Encoder):
     blocks: how many a member owns. With 0 it owns only a head.
     rank: leave those blocks frozen, and train LoRA adapters of this rank on them.
     architecture: is read from the model's config.json.
+    first_scores: the head's first answer, which follows from the training rows.
     image_size: the side that photos are scaled to.
     backbone_rate: the blocks' learning rate, as a share of the head's.
     dropout: before the head.
@@ -161,6 +166,7 @@ class TextEncoder(_Encoder):
     blocks: how many of the rest a member owns. With 0 it owns only a head.
     rank: leave those blocks frozen, and train LoRA adapters of this rank on them.
     architecture: is read from the model's config.json.
+    first_scores: the head's first answer, which follows from the training rows.
     backbone_rate: the blocks' learning rate, as a share of the head's.
     dropout: before the head.
     """

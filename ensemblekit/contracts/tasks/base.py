@@ -93,6 +93,10 @@ class Task(ABC):
         """With what it learns from the training rows. Raises UsageError if there is nothing to learn."""
         return self
 
+    def first_scores(self, targets: Tensor) -> tuple[float, ...]:
+        """The scores that a new head should start with, or none if zeros serve."""
+        return ()
+
     def training_targets(self, targets: Tensor) -> Tensor:
         """Targets as members learn them."""
         return targets

@@ -40,6 +40,10 @@ class Multilabel(Task):
         rarity = targets / targets.sum(0).clamp_min(1)
         return torch.where(targets.any(1), rarity.argmax(1) + 1, 0)
 
+    def first_scores(self, targets: Tensor) -> tuple[float, ...]:
+        """Each label's log-odds. A rare one's lie further from zero than a short run moves a bias."""
+        return tuple(((precise(targets).sum(0) + 0.5) / (len(targets) + 1)).logit().tolist())
+
     def absent(self, targets: Tensor) -> list[str]:
         return [name for name, seen in zip(self.class_names, targets.any(0).tolist(), strict=True) if not seen]
 

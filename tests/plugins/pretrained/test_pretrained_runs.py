@@ -88,6 +88,12 @@ def test_a_file_of_texts_from_the_command_line_to_the_report(text_recipe, cli):
         assert [row["id"] for row in csv.DictReader(file)] == [f"a{n}" for n in range(240)]
 
 
+def test_a_rare_label_is_called_rare_after_a_short_run(text_recipe):
+    labels = np.stack([np.arange(240) % 20 == 0, MOODS == "good"], 1).astype(int)
+    fitted = ensemblekit.fit(text_recipe, TEXTS, labels, epochs=1, calibrate=False)
+    assert fitted.predict_proba(TEXTS)[:, 0].mean() == pytest.approx(0.05, abs=0.02)
+
+
 def test_texts_may_have_several_labels(text_recipe):
     frame = pd.DataFrame({"text": TEXTS, "liked": MOODS == "good", "seen": THINGS == "film"})
     labels = frame[["liked", "seen"]].to_numpy().astype(int)
@@ -189,7 +195,8 @@ def listed(photo_options):
     )
     table["red"] = table["red"].astype("Int64").mask(table.index == 1)
     table.to_csv("photos/list.csv", index=False)
-    return files, table, photo_options | {"data.target": ["red", "cold"], "train.epochs": 40, "train.test": 0}
+    options = {"data.target": ["red", "cold"], "train.epochs": 40, "train.optimizer.lr": 0.01, "train.test": 0}
+    return files, table, photo_options | options
 
 
 def test_photos_may_be_listed_in_a_table_and_have_several_labels(listed):
