@@ -23,6 +23,7 @@ METHODS = {
 STEADY = TRAIN | {"batch_size": 32, "optimizer": {"name": "sgd", "lr": 0.02, "momentum": 0.9}, "precision": "float32"}
 REPLAYED = {
     "deep": tables({"name": "deep", "members": 3}, train=TRAIN | {"batch_size": 32, "class_weights": [1, 2, 3]}),
+    "single": tables("single", train=STEADY),
     "bagging": tables({"name": "bagging", "members": 2}, "one_conv", STEADY | {"controllers": ["ema"]}),
     "fusion": tables({"name": "fusion", "members": 2}, train=STEADY | {"optimizer": {"name": "adamw", "lr": 0.01}}),
     "fdl": tables({"name": "fdl", "members": 3, "strength": 30}, "one_conv", STEADY),

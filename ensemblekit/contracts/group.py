@@ -44,6 +44,7 @@ class Needs:
     taps: `forward_tapped`, for the layers of these names.
     input_gradients: gradients of its inputs.
     named_blocks: blocks that bear the names of the members' parameters.
+    replay: that its steps are replayed, if it is `replayable`.
     values: that it reads these attributes of the members anew at each step.
     """
 
@@ -56,6 +57,7 @@ class Needs:
     taps: tuple[str, ...] = ()
     input_gradients: bool = False
     named_blocks: bool = False
+    replay: bool = False
     values: tuple[str, ...] = ()
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ensemblekit.contracts.component import evolve
 from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.group import MemberGroup, Needs, ParameterBlock
 from ensemblekit.contracts.inputs import Inputs, count_rows, take_rows, tensors_of
@@ -16,6 +17,7 @@ from ensemblekit.contracts.stages import Stage
 from ensemblekit.contracts.taps import Features, Taps
 from ensemblekit.contracts.train import Speed
 from ensemblekit.engine.devices import uses_bfloat16
+from ensemblekit.engine.replay import Recorder
 from ensemblekit.engine.world import World
 from ensemblekit.model.backends.choice import choose_group, choose_loop, share_weights
 from ensemblekit.model.backends.loop import CompiledGroup, LoopGroup
@@ -71,7 +73,8 @@ class ModelExecutor:
             self.group = CompiledGroup(own)
         elif speed.stack and own:
             choose = choose_group if together and elementwise else choose_loop
-            self.group = choose(own, _needs(plan, stage, ensemble, own[0], rows))
+            replay = speed.replay and Recorder.serves(ensemble.device)
+            self.group = choose(own, evolve(_needs(plan, stage, ensemble, own[0], rows), replay=replay))
         else:
             self.group = LoopGroup(own)
 

@@ -35,7 +35,7 @@ def choose_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:
     if needs.input_shape and not needs.values and _stacking_pays(members, needs):
         kernel = _kernels_pay(members, needs)
         # Alone, a member gains by the kernel, or by the replay of its steps.
-        if len(members) > 1 or kernel or (needs.training and needs.device.type == "cuda"):
+        if len(members) > 1 or kernel or needs.replay:
             with contextlib.suppress(Unsupported):
                 return StackedGroup(members, needs, kernel=kernel)
     return choose_loop(members, needs)
