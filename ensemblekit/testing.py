@@ -22,9 +22,11 @@ from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.exporter import Exporter
 from ensemblekit.contracts.figure import Figure
 from ensemblekit.contracts.kinds import KINDS
+from ensemblekit.contracts.learner import Learner
 from ensemblekit.contracts.metric import Metric
 from ensemblekit.contracts.objectives import Objective
 from ensemblekit.contracts.observer import Observer
+from ensemblekit.contracts.plan import Method
 from ensemblekit.contracts.tasks.base import TaskKind
 from ensemblekit.contracts.train import Train
 from ensemblekit.data.arrays import dataset_from_arrays
@@ -57,8 +59,9 @@ def check_component(
     overrides: changes to that recipe, such as {"train.epochs": 8} or {"learner": "one_conv"}.
     """
     catalog = catalog or discover()
+    _require(isinstance(component, KINDS), "it takes a component with its options, as in check_component(Mine())")
     kind = next(kind for kind in KINDS if isinstance(component, kind))
-    if component.name not in catalog.of(kind):
+    if getattr(component, "name", None) not in catalog.of(kind):
         catalog.register(type(component))
     _require(
         vars(type(component)).get("__doc__") and inspect.getdoc(component), "it needs a docstring, which is its help"
@@ -76,7 +79,9 @@ def check_component(
                 return
             except UsageError as error:
                 refusals.append(str(error))
-    _require(False, "every recipe with it was refused:\n" + "\n".join(dict.fromkeys(refusals)))
+    _require(
+        False, "every recipe with it was refused. `overrides` can change them.\n" + "\n".join(dict.fromkeys(refusals))
+    )
 
 
 def _require(condition: object, fault: str) -> None:
@@ -89,6 +94,7 @@ def _situations(component: Component) -> Iterator[tuple[dict[str, Any], Dataset]
         return {"method": {"name": "custom", "stages": [{"phases": [{"objectives": ["task", *objectives]}], **stage}]}}
 
     tables: dict[str, Any] = {
+        "seed": 1,  # Loading builds under seed 0, which would hide weights that are not saved.
         "data": "in_memory",
         "learner": {"name": "mlp", "hidden": [8], "dropout": 0.1},
         **custom(),
@@ -102,6 +108,8 @@ def _situations(component: Component) -> Iterator[tuple[dict[str, Any], Dataset]
         tables |= custom(controllers=[component])
     elif component.kind in ("method", "learner", "aggregator", "decomposition", "data"):
         tables[component.kind] = component
+    if isinstance(component, Method) and "learner" in component.defaults:
+        tables["learner"] = component.defaults["learner"]
     if isinstance(component, DataSource):
         yield tables | {"train": _SMALL | {"rows": 200}}, component.build(Train())
         return
@@ -158,13 +166,20 @@ def _check_runs(
         try:
             other = make()
         except UsageError as error:
-            raise AssertionError(f"{name} is refused: {error}") from None
+            hint = " Is a layer kept in a plain list, and so neither trained nor saved?" * isinstance(
+                component, Learner
+            )
+            raise AssertionError(f"{name} is refused: {error}{hint}") from None
         found = other.predict_members(raw), _answers(other, raw)
         hint = ". Does it keep state outside the checkpoint, as in a closure?" if name == resumed else ""
         _require(all(map(np.array_equal, found, wanted)), f"{name} gives other answers{hint}")
     _require(wanted[1][0].size == len(dataset.task.column_names), "the answers have the wrong shape")
 
-    if isinstance(component, Aggregator):
+    if isinstance(component, Learner):
+        alone = whole.ensemble.predict_members(next(dataset.train.subset(torch.tensor([3])).raw()))
+        same = np.allclose(alone[:, 0], wanted[0][:, 3], atol=1e-3 * np.abs(wanted[0]).max())
+        _require(same, "a row's outputs depend on the other rows of its batch. Does a reshape mix rows and members?")
+    elif isinstance(component, Aggregator):
         outputs = next(whole.ensemble.stream(raw)).clone().requires_grad_()
         _check_gradient(component, whole.ensemble, outputs)
     elif isinstance(component, Metric):

@@ -136,7 +136,9 @@ class Setup:
         if len(families) > limits.MEMBERS:
             raise UsageError(f"it would have {len(families):,} members; the limit is {limits.MEMBERS:,}.")
         if self.matrix is not None and len(families) != len(self.matrix):
-            raise UsageError(f"{len(families)} members are asked for, but the decomposition makes {len(self.matrix)}.")
+            raise UsageError(
+                f"its {len(turns)} models hold {len(families)} members, but the decomposition makes {len(self.matrix)}."
+            )
         coding = Coding(
             task=self.data.task,
             members=len(families),

@@ -25,6 +25,7 @@ class Phase:
     mode: the members' mode; by default "train" if they are updated, and "eval" if not.
     unit_gradient: scale each member's gradient to norm 1.
     rates: multiples of the learning rate, by patterns of parameter names. The first match counts, and 0 freezes.
+        Batch norm's running statistics are no parameters, and follow `mode`.
     values: attributes that are set on each member before each step.
     reuse_outputs: train the aggregator on the previous phase's outputs, with no forward pass of its own.
     """

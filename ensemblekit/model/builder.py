@@ -13,7 +13,7 @@ from ensemblekit.contracts.aggregator import Aggregator
 from ensemblekit.contracts.coding import Coding
 from ensemblekit.contracts.decoder import Decoder
 from ensemblekit.contracts.errors import EnsemblekitError, UsageError
-from ensemblekit.contracts.inputs import Inputs, move_inputs, run_model, shape_of
+from ensemblekit.contracts.inputs import Inputs, move_inputs, run_model, shape_of, take_rows
 from ensemblekit.contracts.learner import Learner, Trunk
 from ensemblekit.contracts.preprocessing import Preprocessing
 from ensemblekit.contracts.rows import Rows
@@ -139,15 +139,29 @@ def build_model(learner: Learner, example: Inputs, outputs: int, seed: int) -> n
             raise UsageError(
                 f"the learner {learner.name} cannot be made for inputs of shape {shape}: {error}"
             ) from error
-    if not isinstance(result, Tensor):
-        raise UsageError(f"the learner {learner.name} gives a {type(result).__name__}, where a tensor is needed.")
-    if result.shape != (members, 2, outputs) and (members > 1 or result.shape != (2, outputs)):
-        if members > 1:
-            needed = f"shape {tuple(result.shape)} for 2 rows, where {(members, 2, outputs)} is needed"
-        else:
-            needed = f"shape {tuple(result.shape[1:])} for each row, where ({outputs},) is needed"
-        raise UsageError(f"the learner {learner.name} gives {needed}.")
+    _check_outputs(learner, result, 2, outputs)
+    if members == 2:  # Two rows cannot tell (members, rows) from (rows, members).
+        with seeded(seed), evaluating([model]):
+            _check_outputs(learner, run_model(model, take_rows(example, slice(1))), 1, outputs)
     return model
+
+
+def _check_outputs(learner: Learner, result: object, rows: int, outputs: int) -> None:
+    gives, members = f"the learner {learner.name} gives", learner.members_per_model
+    if not isinstance(result, Tensor):
+        raise UsageError(f"{gives} a {type(result).__name__}, where a tensor is needed.")
+    shape = tuple(result.shape)
+    if shape == (members, rows, outputs) or (members == 1 and shape == (rows, outputs)):
+        return
+    if members > 1:
+        needed = f"(members, rows, outputs) = {(members, rows, outputs)}"
+        raise UsageError(f"{gives} shape {shape}, where {needed} is needed. Join members' outputs with torch.stack.")
+    if shape[1:] == (rows, outputs):
+        raise UsageError(
+            f"{gives} shape {shape} for {rows} rows, where {(rows, outputs)} is needed. If those are {shape[0]} "
+            "members, it takes a Learner whose members_per_model says so."
+        )
+    raise UsageError(f"{gives} shape {shape[1:]} for each row, where ({outputs},) is needed.")
 
 
 def entries_of(preprocessing: Preprocessing, learners: Sequence[Learner]) -> Sequence[str | None]:

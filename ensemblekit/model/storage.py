@@ -102,7 +102,7 @@ def _build(description: Mapping[str, Any], catalog: Catalog, own: Sequence[Any],
         elif number and table == tables[number - 1]:
             learners.append(learners[-1])
         else:
-            learners.append(_with_code(Parser(catalog).parse(Learner, table, f"a learner of {source}"), own, source))
+            learners.append(_with_code(_read(Learner, table, catalog, source), own, source))
     coding = Coding(
         task=task,
         members=sum(learner.members_per_model for learner in learners),
@@ -110,9 +110,18 @@ def _build(description: Mapping[str, Any], catalog: Catalog, own: Sequence[Any],
         boundary=description["boundary"],
         families=None if families is None else tuple(families),
     )
-    aggregator = Parser(catalog).parse(Aggregator, description["aggregator"], f"the aggregator of {source}")
+    aggregator = _read(Aggregator, description["aggregator"], catalog, source)
     preprocessing = own_preprocessing(learners) or _preprocessing(description["preprocessing"], catalog, source)
     return build_ensemble(preprocessing, learners, aggregator, coding, seed=0)
+
+
+def _read[C: Component](kind: type[C], table: Mapping[str, Any], catalog: Catalog, source: str) -> C:
+    if table["name"] not in catalog.of(kind) and not catalog.broken_plugins:
+        raise UsageError(
+            f"there is no {kind.kind} called {table['name']!r}, which {source} needs. Install the plugin that has it, "
+            "or pass its file with --plugin."
+        )
+    return Parser(catalog).parse(kind, table, f"the {kind.kind} of {source}")
 
 
 def _with_code(learner: Learner, own: Sequence[Any], source: str) -> Learner:

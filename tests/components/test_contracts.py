@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -215,3 +216,59 @@ def test_state_outside_the_checkpoint_is_caught(where):
 @pytest.mark.parametrize("cls", example_plugin.COMPONENTS)
 def test_state_in_the_checkpoint_passes(cls):
     check_component(cls())
+
+
+def with_heads(join, container=torch.nn.ModuleList, declared=2):
+    class Model(torch.nn.Module):
+        def __init__(self, outputs):
+            super().__init__()
+            self.body, self.heads = torch.nn.Linear(64, 5), container(torch.nn.Linear(5, outputs) for _ in range(2))
+
+        def forward(self, rows):
+            return join([head(self.body(rows.flatten(1))) for head in self.heads])
+
+    @component
+    class Heads(Learner):
+        """Two heads on one body."""
+
+        name = "heads"
+        members_per_model = declared
+
+        def build(self, input_shape, outputs):
+            return Model(outputs)
+
+    return Heads()
+
+
+@pytest.mark.parametrize(
+    ("learner", "fault"),
+    [
+        (with_heads(torch.stack, container=list), "plain list"),
+        (with_heads(lambda own: torch.cat(own, 1).view(2, *own[0].shape)), "mix rows and members"),
+        (with_heads(lambda own: torch.stack(own, 1)), r"shape \(1, 2, 3\), where \(members, rows, outputs\)"),
+        (with_heads(torch.stack, declared=1), "members_per_model"),
+        (type(with_heads(torch.stack)), r"check_component\(Mine\(\)\)"),
+    ],
+)
+def test_mistakes_in_members_that_share_weights_are_named(learner, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_component(learner)
+
+
+def test_a_method_is_checked_with_its_own_default_learner(catalog):
+    learner = with_heads(torch.stack)
+
+    @component
+    class OnlyHeads(Method):
+        """Takes no other learner."""
+
+        name = "only_heads"
+        defaults: ClassVar = {"learner": {"name": "heads"}}
+
+        def plan(self, setup):
+            if setup.learners != (learner,):
+                raise UsageError("it needs heads")
+            return setup.plan(1, [Stage(phases=(Phase(objectives=(TaskLoss(),)),))])
+
+    catalog.register(type(learner))
+    check_component(OnlyHeads(), catalog=catalog)

@@ -146,3 +146,9 @@ def test_boosting_in_progress_is_validated_by_its_sum():
     assert list(job.ensemble.uncertainty(pictures(3)[0])) == ["entropy"]
     with pytest.raises(UsageError, match="each give probabilities"):
         Cascade(job.ensemble, 0.9)
+
+
+def test_validation_rows_that_folds_leave_unused_are_noted():
+    x, y = vectors(100)
+    notes = [quick_fit("mlp", x, y, method="kfold", epochs=1, validation=own).metrics["notes"] for own in (0, 0.2)]
+    assert [any("20 validation rows are neither" in note for note in own) for own in notes] == [False, True]
