@@ -90,6 +90,9 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
         plan, notes = with_first_weights(plan, preprocessing.input_shape)
         room = room_for_training()
         ensemble = build_ensemble(preprocessing, plan.models, plan.aggregator, plan.coding, recipe.seed, room)
+    if len(splits.train) < recipe.train.enough_rows and plan.train.epochs > recipe.train.epochs:
+        few = f"With fewer rows than train.enough_rows ({recipe.train.enough_rows:,})"
+        notes.append(f"{few}, it trains for {plan.train.epochs} epochs in place of {recipe.train.epochs}.")
     if plan.folds and "validation" in splits.cut and len(splits.validation):
         unused = f"{len(splits.validation):,} validation rows are neither trained on nor measured"
         notes.append(f"The folds give the held-out rows, so {unused}. Set train.validation to 0.")

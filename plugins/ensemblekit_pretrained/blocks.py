@@ -1,11 +1,17 @@
 """Transformer blocks. They are written out, so that they can skip padding and the tokens that no head reads."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ensemblekit import WideLinear
 from ensemblekit_pretrained.architecture import Architecture
+
+# Up to this many tokens, attention costs little beside the linear layers.
+_SHORT = 32
 
 
 class Packing:
@@ -25,6 +31,26 @@ class Packing:
             return packed * self.mask[..., None]
         padded = packed.new_zeros(self.mask.numel(), packed.shape[1]).index_copy_(0, self._places, packed)
         return padded.view(*self.mask.shape, -1)
+
+    def attend(self, attention: Callable[..., Tensor], *packed: Tensor) -> Tensor:
+        """Packed, from a packed query, key and value. `attention` takes them padded, and then a mask (B, 1, 1, L)."""
+        if self._places is None or self.mask.shape[1] <= _SHORT:
+            return self.pack(attention(*map(self.pad, packed), self.mask[:, None, None]))
+        parts = []
+        for places, mask in self._of_like_length:
+            padded = (own.index_select(0, places.flatten()).view(*places.shape, -1) for own in packed)
+            parts.append(attention(*padded, mask[:, None, None])[mask])
+        order = torch.cat([places[mask] for places, mask in self._of_like_length])
+        return torch.cat(parts).index_select(0, order.argsort())
+
+    @cached_property
+    def _of_like_length(self) -> list[tuple[Tensor, Tensor]]:
+        """Groups of texts, so that a long one does not lengthen all: their tokens' packed places, and their mask."""
+        places = self.mask.flatten().cumsum(0).sub(1).clamp_min(0).view(self.mask.shape)
+        lengths = (self.mask * torch.arange(1, self.mask.shape[1] + 1)).amax(1)
+        doublings = lengths.clamp_min(_SHORT).log2().ceil()
+        groups = [(rows, int(lengths[rows].max())) for rows in (doublings == own for own in doublings.unique())]
+        return [(places[rows, :length], self.mask[rows, :length]) for rows, length in groups]
 
 
 class _Block(nn.Module):
@@ -51,8 +77,7 @@ class TextBlock(_Block):
     """BERT's, with a norm after each sum."""
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
-        query, key, value = (packing.pad(layer(tokens)) for layer in (self.query, self.key, self.value))
-        attended = packing.pack(self._attend(query, key, value, packing.mask[:, None, None]))
+        attended = packing.attend(self._attend, self.query(tokens), self.key(tokens), self.value(tokens))
         tokens = self.norm1(tokens + self.mix(attended))
         outputs: Tensor = self.norm2(tokens + self._perceptron(tokens))
         return outputs

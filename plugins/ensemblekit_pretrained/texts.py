@@ -34,7 +34,7 @@ class Texts(OneColumn):
 
     def __init__(self, column: str, tokenizer: str, max_tokens: int, dialect: Mapping[str, Any]) -> None:
         super().__init__(column, dialect)
-        self.input_shape, self._source = (max_tokens,), tokenizer
+        self.input_shape = (max_tokens,)
         try:
             self._tokenizer = Tokenizer.from_str(tokenizer)
         except Exception as error:  # It raises nothing more exact.
@@ -50,7 +50,8 @@ class Texts(OneColumn):
         )
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"tokenizer": self._source, "max_tokens": self.input_shape[0]}
+        # As it is used here. The model's own file may pad with zeros, or cut elsewhere.
+        return super().settings() | {"tokenizer": self._tokenizer.to_str(), "max_tokens": self.input_shape[0]}
 
     def example(self) -> Tensor:
         return self._ids(["a short text", "this is the other one, and it is longer"])[0]

@@ -68,7 +68,7 @@ def find_candidates(job: Job, trials: Trials, options: Shrink, aggregator: Aggre
     @functools.cache
     def student(models: Sequence[int], trial: Trial) -> Made:
         small, _ = mean_of(models, trial)
-        if len(set(trial.stand_ins)) == 1:  # It is its own teacher.
+        if trial.has_one_model:  # It is its own teacher.
             return small, []
         name = "student" if trial is trials.whole else f"trial {trials.each.index(trial) + 1} of {len(trials.each)}"
         return small, distil(job, small, trial, options, name)
@@ -88,7 +88,8 @@ def find_candidates(job: Job, trials: Trials, options: Shrink, aggregator: Aggre
     start = min(trainable, key=lambda own: own.loss).models
     if learners[start[0]].tuning:  # Pretrained models lie so close together that their mean is the better start.
         start = _of_one_learner(job, start[0])
-    return [*found, judged("distil", "student", start)]
+    label = "student, judged as a member" if trials.each[0].has_one_model else "student"
+    return [*found, judged("distil", label, start)]
 
 
 def _of_one_learner(job: Job, model: int) -> tuple[int, ...]:

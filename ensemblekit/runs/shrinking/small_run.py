@@ -70,10 +70,11 @@ def _notes(job: Job, chosen: Candidate, trials: Trials) -> list[str]:
     if not trials.trusted:
         notes.append(Caution(f"{len(trials.rows)} held-out rows are too few to judge the ways of shrinking."))
     if trials.by_stand_ins:
-        notes.append(
-            f"Its held-out figures, calibration and coverage rest on {len(trials.rows):,} training rows, each answered "
-            "by a model that was made in the same way from members and rows that knew nothing of it."
-        )
+        by = "a model that was made in the same way from members and rows that knew nothing of it"
+        if trials.each[0].has_one_model:
+            by = "the one member that knew nothing of it. No row is left to judge the small model itself"
+        rows = f"{len(trials.rows):,} training rows"
+        notes.append(f"Its held-out figures, calibration and coverage rest on {rows}, each answered by {by}.")
     return notes
 
 

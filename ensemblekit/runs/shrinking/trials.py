@@ -24,6 +24,10 @@ class Trial:
     train: Rows
     held_out: Rows
 
+    @property
+    def has_one_model(self) -> bool:
+        return len(set(self.stand_ins)) == 1
+
 
 class Trials(Sampler):
     """Its `rows` are those of all trials in turn.

@@ -7,11 +7,13 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
+from tokenizers import Tokenizer
 from torch import nn
 
 from ensemblekit import UsageError
 from ensemblekit_pretrained.architecture import TEXT_FAMILIES
 from ensemblekit_pretrained.encoder_learners import ImageEncoder, TextEncoder
+from ensemblekit_pretrained.texts import Texts
 
 
 def without_head(learner, shape):
@@ -68,6 +70,25 @@ def test_text_features_are_the_librarys(encoders, family, blocks):
     wanted = torch.cat([reference(row[row >= 0][None]).last_hidden_state.mean(1) for row in ids])
     found = without_head(TextEncoder(model=str(folder), blocks=blocks), (8,))(ids.int())
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_texts_of_unlike_length_give_the_librarys_features(encoders, monkeypatch):
+    monkeypatch.setattr("ensemblekit_pretrained.blocks._SHORT", 2)
+    folder, reference = encoders["bert"]
+    lengths = torch.tensor([3, 8, 2, 4, 5, 2])
+    ids = torch.randint(2, 12, (6, 8), generator=torch.Generator().manual_seed(0))
+    ids = ids.where(torch.arange(8) < lengths[:, None], -1)
+    wanted = torch.cat([reference(row[row >= 0][None]).last_hidden_state.mean(1) for row in ids])
+    found = without_head(TextEncoder(model=str(folder), blocks=1), (8,))(ids.int())
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_the_stored_tokenizer_gives_the_models_own_ids(encoders):
+    shipped = Tokenizer.from_file(str(encoders["bert"][0] / "tokenizer.json"))
+    shipped.enable_padding(length=6)
+    shipped.enable_truncation(6)
+    stored = Tokenizer.from_str(Texts("text", shipped.to_str(), 9, {}).settings()["tokenizer"])
+    assert [len(stored.encode("word " * count).ids) for count in (1, 20)] == [3, 9]
 
 
 @pytest.mark.parametrize("blocks", [0, 1, 2])
