@@ -100,6 +100,10 @@ class _Encoder(Learner):
     def start(self, member: Any) -> None:
         member.load(self.model)
 
+    def _tuning(self, image_size: int | None, backbone_rate: float) -> Tuning:
+        """Without blocks there may be no weight to slow down."""
+        return Tuning(image_size=image_size, head_epochs=0, backbone_rate=backbone_rate if self.blocks else 1.0)
+
     @property
     def _sizes(self) -> Architecture:
         return self.architecture or self._read_sizes()
@@ -141,7 +145,7 @@ class ImageEncoder(_Encoder):
 
     @property
     def tuning(self) -> Tuning:
-        return Tuning(image_size=self.image_size, head_epochs=0, backbone_rate=self.backbone_rate)
+        return self._tuning(self.image_size, self.backbone_rate)
 
     def _member(self, outputs: int) -> nn.Module:
         from ensemblekit_pretrained.image_networks import ImageMember
@@ -182,7 +186,7 @@ class TextEncoder(_Encoder):
 
     @property
     def tuning(self) -> Tuning:
-        return Tuning(image_size=None, head_epochs=0, backbone_rate=self.backbone_rate)
+        return self._tuning(None, self.backbone_rate)
 
     def _read_sizes(self) -> Architecture:
         whole = super()._read_sizes()

@@ -234,6 +234,16 @@ def test_other_ways_to_train_learn_and_load(photo_options, changes):
     assert ensemblekit.evaluate("run")["accuracy"] == result.metrics["test"]["accuracy"] > 0.85
 
 
+@pytest.mark.parametrize("family", ["bert", "resnet"])
+def test_members_that_own_only_a_head_train_at_any_backbone_rate(family, photo_options, encoders):
+    changes = {"learner.model": str(encoders[family][0]), "learner.blocks": 0, "learner.backbone_rate": 0.1}
+    if family == "bert":
+        result = ensemblekit.run("text", data=(TEXTS, MOODS), overrides=changes | {"data.max_tokens": 16})
+    else:
+        result = ensemblekit.run("photos", data="photos", overrides=photo_options | changes)
+    assert result.history[-1]["validation"]["loss"] < result.history[0]["validation"]["loss"]
+
+
 def test_fit_takes_paths(photo_options, encoders):
     files = sorted(Path("photos").glob("*/*"))
     learner = {"name": "image_encoder", "model": str(encoders["resnet"][0]), "image_size": 16}
