@@ -96,7 +96,7 @@ class Reliability(Figure):
 
 @component
 class Disagreement(Figure):
-    """How often each two members choose different classes."""
+    """How often each two of the first 100 members choose different classes."""
 
     name = "disagreement"
     title = "Disagreement between members"
@@ -109,7 +109,7 @@ class Disagreement(Figure):
     def draw(self, run: RunView, canvas: Canvas) -> None:
         from ensemblekit import disagreement
 
-        shares = 100 * disagreement(run.outputs.argmax(2))
+        shares = 100 * disagreement(run.outputs[:100].argmax(2))
         axes = canvas.add_subplot(xlabel="member", ylabel="member")
         _matrix(axes, shares, shares.round(decimals=1), [str(member) for member in range(len(shares))], "% of rows")
 

@@ -16,13 +16,13 @@ def printable(text: str) -> str:
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    csv.writer(file, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.7g}"
-    if not isinstance(value, str):
+    if not isinstance(value, str) or (value[:1].isalnum() and value.isprintable()):  # Nearly all cells end here.
         return value
     formula = value.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(value)
     return printable(f"'{value}" if formula else value)
