@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from ensemblekit import Figure, UsageError, component
+from ensemblekit import Figure, TaskLoss, UsageError, component
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ class LearningCurves(Figure):
         for epoch, record in enumerate(run.history, 1):
             for phase, losses in record["losses"].items():
                 for objective, loss in losses.items():
-                    panels[f"{objective} loss"][phase][epoch] = loss
+                    panels["training loss" if objective == TaskLoss.name else f"{objective} loss"][phase][epoch] = loss
         for epoch, record in enumerate(run.history, 1):
             if "validation" in record:
                 key = "loss" if record["validation"]["accuracy"] is None else "accuracy"
@@ -45,7 +45,7 @@ class LearningCurves(Figure):
                 axes.plot(list(points), list(points.values()), marker="o" if len(run.history) < 40 else "", label=phase)
             axes.set(title=title, xlabel="epoch", xlim=(0.5, len(run.history) + 0.5))
             axes.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
-            if "" not in lines:
+            if len(lines) > 1:
                 axes.legend(title="phase", frameon=False)
 
 

@@ -124,7 +124,9 @@ def _with_fine_tuning(plan: Plan, stages: list[AnyStage], further: bool) -> list
 
     def slowed(phase: Phase) -> Phase:
         takes_part = phase.update == "members" and tunings.keys() & set(plan.models_in(phase))
-        return evolve(phase, rates={"backbone.*": slowest}) if takes_part and slowest != 1 and not phase.rates else phase
+        return (
+            evolve(phase, rates={"backbone.*": slowest}) if takes_part and slowest != 1 and not phase.rates else phase
+        )
 
     stages = [evolve(s, phases=tuple(map(slowed, s.phases))) if isinstance(s, Stage) else s for s in stages]
     epochs = max(tuning.head_epochs for tuning in tunings.values())
