@@ -61,7 +61,7 @@ def check_component(
     catalog = catalog or discover()
     _require(isinstance(component, KINDS), "it takes a component with its options, as in check_component(Mine())")
     kind = next(kind for kind in KINDS if isinstance(component, kind))
-    if getattr(component, "name", None) not in catalog.of(kind):
+    if getattr(component, "name", "") not in catalog.of(kind):
         catalog.register(type(component))
     _require(
         vars(type(component)).get("__doc__") and inspect.getdoc(component), "it needs a docstring, which is its help"
