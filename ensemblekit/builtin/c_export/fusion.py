@@ -3,14 +3,21 @@
 from collections import Counter
 from collections.abc import Callable
 
+import torch
+
 from ensemblekit.builtin.c_export.program import Buffer, Loop, Map, Program, Step, View, Window
 
 
 def fuse(program: Program) -> None:
     """Changes the program's steps in place."""
+    if len(program.models) == 1:  # It shares the preprocessed row with no other, so that need not be stored.
+        program.models[0][:0] = program.preprocessing
+        program.preprocessing.clear()
     _name_shared_buffers(program)
     for steps in program.functions:
-        steps[:] = _merged(_merged(_needed(steps), _absorb_maps), _stream_rows)
+        steps[:] = _needed(steps)
+        for merge in (_absorb_maps, _map_on_reading, _stream_rows):
+            steps[:] = _merged(steps, merge)
 
 
 def _name_shared_buffers(program: Program) -> None:
@@ -44,14 +51,44 @@ def _merged(steps: list[Step], merge: Callable[[Step, Step], Step | None]) -> li
     return result
 
 
+def _is_elementwise(step: Step) -> bool:
+    return isinstance(step, Loop) and step.term == "{0}" and not step.reduction
+
+
 def _absorb_maps(first: Step, second: Step) -> Step | None:
-    elementwise = isinstance(second, Loop) and second.term == "{0}" and not second.reduction
-    if not (elementwise and next(second.reads()).same_elements(first.out)):
+    if not (_is_elementwise(second) and next(second.reads()).same_elements(first.out)):
         return None
     shape = first.out.shape
     first.maps += [Map(own.formula, tuple(view.unsqueezed(shape) for view in own.operands)) for own in second.maps]
     first.out = second.out.unsqueezed(shape)
     return first
+
+
+def _map_on_reading(first: Step, second: Step) -> Step | None:
+    if not (_is_elementwise(first) and isinstance(second, Window) and isinstance(second.source, View)):
+        return None
+    if second.source.buffer is not first.out.buffer:
+        return None
+    views = {own: _rearranged(own, first.out, second.source) for own in first.reads()}
+    found = {own: view for own, view in views.items() if view is not None}
+    if len(found) < len(views):
+        return None
+    maps = [Map(own.formula, tuple(found[view] for view in own.operands)) for own in first.maps]
+    second.source = Loop(out=second.source, inputs=(found[next(first.reads())],), maps=maps)
+    return second
+
+
+def _rearranged(view: View, written: View, read: View) -> View | None:
+    """`view` goes element by element with `written`. Gives one that goes so with `read`, if strides can say that."""
+    places = torch.full((written.buffer.size,), -1)
+    written.within(places).copy_(view.within(torch.arange(view.buffer.size)))
+    wanted = read.within(places)
+    offset = int(wanted.flatten()[0])
+    strides = tuple(int(wanted.select(axis, min(1, n - 1)).flatten()[0]) - offset for axis, n in enumerate(read.shape))
+    axes = [stride * torch.arange(n) for stride, n in zip(strides, read.shape, strict=True)]
+    strided = offset + torch.stack(torch.meshgrid(axes, indexing="ij")).sum(0)
+    regular = min(offset, *strides) >= 0 and torch.equal(strided, wanted)
+    return View(view.buffer, read.shape, strides, offset) if regular else None
 
 
 def _stream_rows(first: Step, second: Step) -> Step | None:

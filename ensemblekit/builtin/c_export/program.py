@@ -54,7 +54,11 @@ class View:
     def values(self) -> Tensor:
         """Those of a constant."""
         assert self.buffer.values is not None
-        return self.buffer.values.as_strided(self.shape, self.strides, self.offset)
+        return self.within(self.buffer.values)
+
+    def within(self, flat: Tensor) -> Tensor:
+        """Its elements of a tensor that stands for its buffer."""
+        return flat.as_strided(self.shape, self.strides, self.offset)
 
     def shifted(self, place: Sequence[int]) -> "View":
         """With the element at that place as its first."""
@@ -121,11 +125,11 @@ class Loop(Step):
 class Window(Step):
     """A convolution or a pool, from (B, C, H, W) to (B, C', H', W'). Pairs are for the height and the width.
 
-    source: the input, or the window before it, which then makes each row only when it is needed.
+    source: the input; or the window or elementwise loop before it, which then makes each row only when it is needed.
     weight: a convolution's, (C', C / groups, *kernel). Without one, each channel is reduced alone.
     """
 
-    source: "View | Window"
+    source: "View | Window | Loop"
     kernel: tuple[int, int]
     stride: tuple[int, int]
     padding: tuple[int, int]
@@ -135,7 +139,7 @@ class Window(Step):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self.source.out.shape if isinstance(self.source, Window) else self.source.shape
+        return self.source.shape if isinstance(self.source, View) else self.source.out.shape
 
     @property
     def span(self) -> tuple[int, int]:
@@ -148,23 +152,31 @@ class Window(Step):
         return max(self.padding[1] + self.input_shape[3], (self.out.shape[3] - 1) * self.stride[1] + self.span[1])
 
     @property
+    def pools_at_once(self) -> bool:
+        """Whether it is a plain 2x2 pool after a convolution, which then pools each row as it makes it."""
+        halves = self.kernel == self.stride == (2, 2) and self.padding == (0, 0) and self.dilation == (1, 1)
+        whole_windows = self.out.shape[2:] == (self.input_shape[2] // 2, self.input_shape[3] // 2)
+        after_convolution = isinstance(self.source, Window) and self.source.weight is not None
+        return self.weight is None and halves and whole_windows and after_convolution
+
+    @property
     def line_buffer_size(self) -> int:
         """It keeps only the input rows that one window covers."""
-        return self.span[0] * self.input_shape[1] * self.padded_width
+        return 0 if self.pools_at_once else self.span[0] * self.input_shape[1] * self.padded_width
 
     def chain(self) -> list["Window"]:
         """The windows that feed it, and then itself."""
         return [*(self.source.chain() if isinstance(self.source, Window) else ()), self]
 
     def reads(self) -> Iterator[View]:
-        yield from self.source.reads() if isinstance(self.source, Window) else [self.source]
+        yield from [self.source] if isinstance(self.source, View) else self.source.reads()
         if self.weight is not None:
             yield self.weight
         yield from super().reads()
 
     @property
     def multiplications(self) -> int:
-        before = self.source.multiplications if isinstance(self.source, Window) else 0
+        before = 0 if isinstance(self.source, View) else self.source.multiplications
         taps = 0 if self.weight is None else math.prod(self.weight.shape[1:])
         return before + super().multiplications + self.out.size * taps
 

@@ -8,7 +8,7 @@ layers is ever stored, and the innermost loop runs along a row without a test, w
 from collections.abc import Callable, Iterable
 
 from ensemblekit.builtin.c_export.loops import NEUTRAL
-from ensemblekit.builtin.c_export.program import Step, Window
+from ensemblekit.builtin.c_export.program import Loop, Step, Window
 from ensemblekit.builtin.c_export.scope import Scope
 from ensemblekit.builtin.c_export.syntax import block, counted, index
 
@@ -19,6 +19,8 @@ ROW_LOOP = """\
 #else
 #define ROW_LOOP
 #endif"""
+
+_POOLED = ("n", "c", "pooled", "x")
 
 # From a function's parameters after `w`, and its body, to its name.
 Define = Callable[[str, list[str]], str]
@@ -36,14 +38,19 @@ def window_statements(last: Window, scope: Scope, define: Define) -> list[str]:
     """Defines a function for each window of the chain, and gives the loop that asks the last for its rows."""
     chain, (images, _, rows, _) = last.chain(), last.out.shape
     image_parameter, image = ("int n, ", "n, ") if images > 1 else ("", "")
-    call = ""
-    for window, following in zip(chain, [*chain[1:], None], strict=True):
+    layers, call = [window for window in chain if not window.pools_at_once], ""
+    for window, following in zip(layers, [*layers[1:], None], strict=True):
+        pool = next((own for own in chain if own.pools_at_once and own.source is window), None)
         if following is None:
-            parameters, target = "int y", scope.element(window.out, "ncyx")
+            parameters, target = "int y", scope.element((pool or window).out, _POOLED if pool else "ncyx")
         else:
             parameters, target = "int y, float *restrict out", f"out[c * {following.padded_width} + x]"
-        body = [f"float *const lines = {scope.line_buffer(window)};", *_fill(window, scope, call)]
-        call = f"{define(image_parameter + parameters, body + _compute(window, scope, target))}(w, {image}"
+        body = [*_fill(window, scope, call), *_compute(window, pool, scope, target)]
+        if pool:
+            parameters = parameters.replace("int y", "int pooled")
+            body = block("for (int y = 2 * pooled; y < 2 * pooled + 2; y++)", body)
+        name = define(image_parameter + parameters, [f"float *const lines = {scope.line_buffer(window)};", *body])
+        call = f"{name}(w, {image}"
     return counted([("n", images), ("y", rows)] if images > 1 else [("y", rows)], [f"{call}y);"])
 
 
@@ -56,8 +63,10 @@ def _fill(window: Window, scope: Scope, call: str) -> list[str]:
         fetch = [f"{call}{row}, line + {left});"]
     else:
         place = index(left, [("c", window.padded_width), ("x", 1)])
-        source = scope.element(window.source, ["n", "c", row, "x"])
-        fetch = counted([("c", channels), ("x", width)], [f"line[{place}] = {source};"])
+        loop = window.source if isinstance(window.source, Loop) else Loop(out=window.source, inputs=(window.source,))
+        at = ["n", "c", row, "x"]
+        value = [f"float v = {scope.element(loop.inputs[0], at)};", *scope.maps(loop, at), f"line[{place}] = v;"]
+        fetch = counted([("c", channels), ("x", width)], value)
     end = index(span, [("y", stride)])
     body = [f"float *const line = lines + r % {span} * {line_size};"]
     if top or window.padded_width > width or (window.out.shape[2] - 1) * stride + span > height:
@@ -68,7 +77,7 @@ def _fill(window: Window, scope: Scope, call: str) -> list[str]:
     return block(f"for (int r = y ? {index(span - stride, [('y', stride)])} : 0; r < {end}; r++)", body + fetch)
 
 
-def _compute(window: Window, scope: Scope, target: str) -> list[str]:
+def _compute(window: Window, pool: Window | None, scope: Scope, target: str) -> list[str]:
     _, channels, _, width = window.out.shape
     inputs, line_size = window.input_shape[1], window.input_shape[1] * window.padded_width
     fan_in = window.weight.shape[1] if window.weight else 1
@@ -85,8 +94,18 @@ def _compute(window: Window, scope: Scope, target: str) -> list[str]:
     taps += _along_row(width, _reduce(window, scope, "sums[x] +=" if fan_in > 1 else "sums[x] ="))
     if fan_in > 1:
         taps = counted([("x", width)], ["sums[x] = 0;"]) + counted([("i", fan_in)], taps)
-    finish = ["float v = sums[x];", *scope.maps(window, "ncyx"), f"{target} = v;"]
-    return counted([("c", channels)], taps + _along_row(width, finish))
+    finish = ["float v = sums[x];", *scope.maps(window, "ncyx"), f"{'sums[x]' if pool else target} = v;"]
+    pooling = _pool_row(pool, scope, target) if pool else []
+    return counted([("c", channels)], taps + _along_row(width, finish) + pooling)
+
+
+def _pool_row(pool: Window, scope: Scope, target: str) -> list[str]:
+    """From the row in `sums`. The upper of two rows waits in the target for the lower."""
+    join = "larger({}, {})" if pool.reduction == "max" else "{} + {}"
+    pair, width = join.format("sums[2 * x]", "sums[2 * x + 1]"), pool.out.shape[3]
+    lower = [f"float v = {join.format(target, pair)};", *scope.maps(pool, _POOLED), f"{target} = v;"]
+    upper = block("if (y % 2 == 0)", _along_row(width, [f"{target} = {pair};"]))
+    return upper + block("else", _along_row(width, lower))
 
 
 def _along_row(width: int, body: list[str]) -> list[str]:
