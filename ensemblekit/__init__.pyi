@@ -49,6 +49,7 @@ from .contracts.extras import require as require
 from .contracts.figure import Figure as Figure
 from .contracts.formulas import binary_auc as binary_auc
 from .contracts.formulas import disagreement as disagreement
+from .contracts.formulas import threshold_counts as threshold_counts
 from .contracts.group import MemberGroup as MemberGroup
 from .contracts.group import Needs as Needs
 from .contracts.group import ParameterBlock as ParameterBlock

@@ -13,6 +13,11 @@ METHODS = {
 } | {
     "auto_ensemble": tables({"name": "auto_ensemble", "members": 2}, DROPOUT, TRAIN | {"epochs": 5}),
     "endc": tables({"name": "endc", "joint_epochs": 1}, {"name": "chain", "depth": 5}, TRAIN),
+    "endc with a shared layer": tables(
+        {"name": "endc", "joint_epochs": 2, "joint_optimizer": {"name": "rotated_adam", "every": 2}},
+        {"name": "shared_chains", "channels": 2},
+        TRAIN | {"epochs": 1},
+    ),
     "neural_forest": tables("neural_forest", {"name": "soft_tree", "depth": 2}, TRAIN),
     "fdl": tables("fdl", {"name": "one_conv", "filters": 2}, TRAIN),
     "fdl on the paper's schedule": tables({"name": "fdl", "schedule": "paper"}, DROPOUT, TRAIN),

@@ -22,6 +22,16 @@ EXAMPLE_PLUGIN = Path(__file__).with_name("example_plugin.py")
 CPU = torch.device("cpu")
 
 
+class Ways(Observer):
+    """Keeps how each stage was run."""
+
+    def __init__(self):
+        self.seen = []
+
+    def stage_started(self, name, how):
+        self.seen.append(how)
+
+
 def pictures(rows=240, classes=3, shape=(8, 8), seed=0):
     """Noisy copies of one pattern for each class."""
     patterns = np.random.default_rng(0).uniform(40, 215, (classes, *shape))

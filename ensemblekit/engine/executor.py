@@ -19,7 +19,7 @@ from ensemblekit.contracts.train import Speed
 from ensemblekit.engine.devices import uses_bfloat16
 from ensemblekit.engine.replay import Recorder
 from ensemblekit.engine.world import World
-from ensemblekit.model.backends.choice import choose_group, choose_loop, share_weights
+from ensemblekit.model.backends.choice import choose_group, choose_loop, choose_unstacked, share_weights
 from ensemblekit.model.backends.loop import CompiledGroup, LoopGroup
 from ensemblekit.model.builder import load_weights
 from ensemblekit.model.ensemble import Ensemble
@@ -45,7 +45,8 @@ class ModelExecutor:
     """`group` holds the stage's `active` models that are this rank's `own`.
 
     Where phases differ in the models that take part, it is a loop. `rows` are those of an epoch. `world` has the ranks
-    that hold the other models, and `replicas` those that hold the same ones.
+    that hold the other models, and `replicas` those that hold the same ones. With `may_replay`, steps are replayed
+    where every phase allows it.
     """
 
     def __init__(self, ensemble: Ensemble, plan: Plan, stage: Stage, world: World, speed: Speed, rows: int) -> None:
@@ -68,13 +69,14 @@ class ModelExecutor:
         looks_inside = any(o.taps is not None or o.input_gradients for phase in stage.phases for o in phase.objectives)
         together = all(plan.models_in(phase)[: phase.draw] == self.active for phase in stage.phases)
         elementwise = all(plan.optimizer_of(phase).elementwise for phase in stage.phases if phase.update == "members")
+        self.may_replay = speed.replay and Recorder.serves(ensemble.device)
         self.group: MemberGroup
         if speed.compile and not looks_inside:
             self.group = CompiledGroup(own)
         elif speed.stack and own:
-            choose = choose_group if together and elementwise else choose_loop
-            replay = speed.replay and Recorder.serves(ensemble.device)
-            self.group = choose(own, evolve(_needs(plan, stage, ensemble, own[0], rows), replay=replay))
+            needs = evolve(_needs(plan, stage, ensemble, own[0], rows), replay=self.may_replay)
+            choose = choose_group if elementwise else choose_unstacked
+            self.group = choose(own, needs) if together else choose_loop(own, needs)
         else:
             self.group = LoopGroup(own)
 

@@ -22,7 +22,7 @@ from ensemblekit.engine.held_out import HeldOut
 from ensemblekit.engine.job import Job
 from ensemblekit.engine.meter import LossMeter
 from ensemblekit.engine.phase import PhaseRun
-from ensemblekit.engine.replay import Recorder, Replay
+from ensemblekit.engine.replay import Replay
 from ensemblekit.engine.state import State
 from ensemblekit.engine.step import TrainingStep
 from ensemblekit.model.backends.choice import share_weights
@@ -62,7 +62,7 @@ class StageRun:
         """
         job, within, per_epoch = self._job, self._within, len(self._batches)
         device, take_step, how = job.ensemble.device, self._take_step, self._executor.group.description
-        if job.speed.replay and Recorder.serves(device) and all(phase.replayable for phase in self._phases):
+        if self._executor.may_replay and all(phase.replayable for phase in self._phases):
             take_step, how = Replay(take_step, len(self._phases), device).step, f"{how} in a CUDA graph"
         job.observer.stage_started(self._stage.name, f"{how} on {device}")
         last_look = 0.0

@@ -3,13 +3,15 @@
 from ensemblekit import Register, hookimpl
 from ensemblekit_endc.controllers import RestartDead, StopStalled
 from ensemblekit_endc.figures import OutputHistograms, RocCurves
-from ensemblekit_endc.learner import ChainLearner
+from ensemblekit_endc.learner import ChainLearner, SharedChainsLearner
 from ensemblekit_endc.loss import ChainLoss
 from ensemblekit_endc.method import Endc
+from ensemblekit_endc.optimizer import RotatedAdam
 
-__all__ = ["ChainLearner", "ChainLoss", "Endc", "RestartDead", "StopStalled"]
+__all__ = ["ChainLearner", "ChainLoss", "Endc", "RestartDead", "RotatedAdam", "SharedChainsLearner", "StopStalled"]
 
 
 @hookimpl
 def register_components(register: Register) -> None:
-    register(Endc, ChainLearner, ChainLoss, RestartDead, StopStalled, OutputHistograms, RocCurves)
+    register(Endc, ChainLearner, SharedChainsLearner, ChainLoss, RotatedAdam, RestartDead, StopStalled)
+    register(OutputHistograms, RocCurves)

@@ -17,11 +17,23 @@ class Activation(nn.Module):
     """Marks the place of a ReLU, whose slope the chain decides."""
 
 
-class Chain(nn.Module):
+class Leaky(nn.Module):
+    """`leak`, from 0 to 1, is its hidden activations' slope below zero in train mode."""
+
+    leak = 0.0
+
+    @property
+    def slope(self) -> float:
+        """That slope in the current mode."""
+        if not 0 <= self.leak <= 1:
+            raise UsageError(f"a chain's leak must be from 0 to 1, and is {self.leak}.")
+        return self.leak if self.training else 0.0
+
+
+class Chain(Leaky):
     """From (B, *input_shape) to (B, outputs): the value before the last ReLU, which the loss applies.
 
     That ReLU commutes with the max-pools after it, so `chain(x).relu()` is the paper's output.
-    `leak`, from 0 to 1, is the hidden activations' slope below zero in train mode.
     """
 
     def __init__(self, input_shape: tuple[int, ...], layout: Sequence[Layer], outputs: int = 1) -> None:
@@ -29,7 +41,6 @@ class Chain(nn.Module):
         self.input_shape = input_shape
         self.layout = tuple(layout)
         self.outputs = outputs
-        self.leak = 0.0
         self.layers = nn.Sequential()
         last_weighted = max(place for place, layer in enumerate(layout) if layer.kind not in POOLS)
         shape = input_shape
@@ -39,20 +50,13 @@ class Chain(nn.Module):
                 shape = (math.prod(shape),)
             module, shape = _make_layer(layer.kind, shape, layer.width or (outputs if place == last_weighted else None))
             self.layers.append(module)
-            if layer.kind not in POOLS and place < last_weighted:
+            if layer.kind not in (*POOLS, "mix") and place < last_weighted:
                 self.layers.append(Activation())
         if shape[0] != outputs or math.prod(shape) != outputs:
             raise UsageError(
                 f"the chain's layers turn inputs of shape {input_shape} into {shape}, where {outputs} output(s) are "
                 'needed. End them with "linear".'
             )
-
-    @property
-    def slope(self) -> float:
-        """The hidden activations' slope below zero, in the current mode."""
-        if not 0 <= self.leak <= 1:
-            raise UsageError(f"a chain's leak must be from 0 to 1, and is {self.leak}.")
-        return self.leak if self.training else 0.0
 
     def forward(self, inputs: Tensor) -> Tensor:
         slope = self.slope
@@ -72,6 +76,8 @@ def _make_layer(kind: str, shape: tuple[int, ...], width: int | None) -> tuple[n
     width = channels if kind == "depthwise" else width or channels
     if kind == "linear":
         module: nn.Conv2d | nn.Linear = nn.Linear(channels, width)
+    elif kind == "mix":
+        module = nn.Conv2d(channels, width, 1)
     else:
         module = nn.Conv2d(channels, width, 3, padding=1, groups=channels if kind == "depthwise" else 1)
     _initialise(module)
@@ -88,9 +94,10 @@ def _initialise(layer: nn.Conv2d | nn.Linear) -> None:
     assert layer.bias is not None
     layer.bias.zero_()
     width, fan_in = layer.weight.shape[:2]
-    if isinstance(layer, nn.Linear) and width != fan_in:
+    pointwise = layer.weight.numel() == width * fan_in
+    if pointwise and width != fan_in:
         layer.weight.normal_(0, fan_in**-0.5)
         return
     layer.weight.normal_(0, _NOISE * fan_in**-0.5)
-    centres = layer.weight if isinstance(layer, nn.Linear) else layer.weight[..., 1, 1]
+    centres = layer.weight.view(width, fan_in) if pointwise else layer.weight[..., 1, 1]
     centres[torch.arange(width), torch.arange(width) % fan_in] += 1

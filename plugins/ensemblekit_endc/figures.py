@@ -96,6 +96,7 @@ def roc_curve(own: Tensor, rest: Tensor) -> tuple[list[float], list[float]]:
     """The false and the true positive rates, as the threshold falls through all outputs."""
     import torch
 
-    thresholds = torch.cat([own, rest]).unique().flip(0)
-    false, true = (1 - torch.searchsorted(side.sort().values, thresholds) / len(side) for side in (rest, own))
-    return [0.0, *false.tolist()], [0.0, *true.tolist()]
+    from ensemblekit import threshold_counts
+
+    true, false = threshold_counts(torch.cat([own, rest]), torch.arange(len(own) + len(rest)) < len(own))
+    return [0.0, *(false / len(rest)).tolist()], [0.0, *(true / len(own)).tolist()]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ensemblekit import MemberGroup, Needs, ParameterBlock
 from ensemblekit_endc.chain import Activation, Chain
+from ensemblekit_endc.grouped import flat_weights, run_grouped
 
 _WIDEST_FOR_KERNEL = 16
 
@@ -24,8 +24,12 @@ def choose_group(chains: Sequence[Chain], needs: Needs) -> MemberGroup | None:
         return None
     widths = [layer.out_channels for layer in first.layers if isinstance(layer, nn.Conv2d)]
     narrow = bool(widths) and max(widths) <= _WIDEST_FOR_KERNEL
-    on_cpu = needs.device.type == "cpu" and next(first.parameters()).dtype == torch.float32
-    return KernelGroup(chains) if narrow and on_cpu and not needs.input_gradients else StackedGroup(chains)
+    return KernelGroup(chains) if narrow and kernel_serves(first, needs) else StackedGroup(chains)
+
+
+def kernel_serves(model: nn.Module, needs: Needs) -> bool:
+    on_cpu = needs.device.type == "cpu" and next(model.parameters()).dtype == torch.float32
+    return on_cpu and not (needs.input_gradients or needs.taps)
 
 
 class GroupedChain(Chain):
@@ -40,14 +44,14 @@ class _FlatGroup(MemberGroup):
     def __init__(self, chains: Sequence[Chain]) -> None:
         super().__init__(chains)
         self._first = chains[0]
-        self._weights = self._gather().requires_grad_()
+        self._weights = flat_weights(chains).requires_grad_()
 
     def blocks(self) -> list[ParameterBlock]:
         return [ParameterBlock("weights", self._weights, range(len(self.members)))]
 
     @torch.no_grad()
     def load(self) -> None:
-        self._weights.copy_(self._gather())
+        self._weights.copy_(flat_weights(self.members))
 
     @torch.no_grad()
     def store(self) -> None:
@@ -55,10 +59,6 @@ class _FlatGroup(MemberGroup):
             parameters = list(chain.parameters())
             for parameter, values in zip(parameters, row.split([p.numel() for p in parameters]), strict=True):
                 parameter.copy_(values.view(parameter.shape))
-
-    @torch.no_grad()
-    def _gather(self) -> Tensor:
-        return torch.stack([torch.cat([p.flatten() for p in chain.parameters()]) for chain in self.members])
 
 
 class KernelGroup(_FlatGroup):
@@ -78,39 +78,14 @@ class KernelGroup(_FlatGroup):
 
 
 class StackedGroup(_FlatGroup):
-    """Any chains on any device: each layer of all chains is one grouped convolution or one batched product."""
+    """Any chains on any device."""
 
     description = "grouped convolutions"
 
     def __init__(self, chains: Sequence[Chain]) -> None:
         super().__init__(chains)
-        self._sizes = [parameter.numel() for parameter in self._first.parameters()]
         if all(layer.kind == "linear" for layer in self._first.layout):
             self.description = "batched matrix products"
 
     def forward(self, inputs: Tensor) -> Tensor:
-        chains, slope = len(self.members), self._first.slope
-        parameters = iter(self._weights.split(self._sizes, 1))
-        # Between layers, values are (B, N * channels, ...), or (B, channels, ...) while all chains share them.
-        values, shared = inputs.transpose(0, 1).flatten(1, 2), len(inputs) == 1
-        for layer in self._first.layers:
-            if isinstance(layer, nn.Conv2d):
-                if shared and layer.groups > 1:
-                    values, shared = values.repeat(1, chains, 1, 1), False
-                weight = next(parameters).reshape(-1, *layer.weight.shape[1:])
-                values = functional.conv2d(
-                    values.contiguous(memory_format=torch.channels_last),
-                    weight.to(memory_format=torch.channels_last),
-                    next(parameters).flatten(),
-                    padding=1,
-                    groups=1 if shared else chains * layer.groups,
-                )
-                shared = False
-            elif isinstance(layer, nn.Linear):
-                weight = next(parameters).unflatten(1, layer.weight.shape)
-                rows = values.unflatten(1, (-1, layer.in_features)).transpose(0, 1).expand(chains, -1, -1)
-                values = torch.baddbmm(next(parameters)[:, None], rows, weight.mT).transpose(0, 1).flatten(1)
-                shared = False
-            else:
-                values = functional.leaky_relu(values, slope) if isinstance(layer, Activation) else layer(values)
-        return values.reshape(len(values), chains, self._first.outputs).transpose(0, 1)
+        return run_grouped(self._first, self._weights, inputs, self._first.slope)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-FORMS = "conv WIDTH, depthwise, pool, overlap_pool, mean_pool, linear WIDTH"
+FORMS = "conv WIDTH, mix WIDTH, depthwise, pool, overlap_pool, mean_pool, linear WIDTH"
 POOLS = ("pool", "overlap_pool", "mean_pool")
 
 _BLOCKS = 5
@@ -22,7 +22,7 @@ def read_layers(texts: tuple[str, ...]) -> list[Layer]:
     """Raises ValueError for a layout that no input could make sense of."""
     layers: list[Layer] = []
     for text in texts:
-        if not re.fullmatch(r"(conv|linear)( [1-9][0-9]{0,3})?|depthwise|(overlap_|mean_)?pool", text):
+        if not re.fullmatch(r"(conv|mix|linear)( [1-9][0-9]{0,3})?|depthwise|(overlap_|mean_)?pool", text):
             raise ValueError(f"layers has {text!r}. Allowed: {FORMS}; a width is from 1 to 9999 and may be left out")
         kind, _, width = text.partition(" ")
         if kind != "linear" and layers and layers[-1].kind == "linear":

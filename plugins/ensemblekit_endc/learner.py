@@ -1,10 +1,10 @@
-"""The learner `chain`."""
+"""The learners `chain` and `shared_chains`."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from ensemblekit import Learner, Range, UsageError, component
+from ensemblekit import Count, Learner, MemberCount, Range, UsageError, component
 from ensemblekit_endc.layout import dense_layers, paper_layers, read_layers
 
 if TYPE_CHECKING:
@@ -17,9 +17,10 @@ class ChainLearner(Learner):
 
     width: its channels or neurons; by default 1 for grey images, 2 for colour and 4 for flat rows.
     depth: its layers with weights; by default 13 for images and 3 for flat rows.
-    layers: another shape, in place of width and depth, from "conv WIDTH" (3x3), "depthwise" (3x3, each channel alone),
-        "pool" (2x2 maximum), "overlap_pool" (the same with stride 1), "mean_pool" and "linear WIDTH". Without a WIDTH,
-        a layer keeps the width that it gets, and the last one gives the output.
+    layers: another shape, in place of width and depth, from "conv WIDTH" (3x3), "mix WIDTH" (1x1, with no ReLU),
+        "depthwise" (3x3, each channel alone), "pool" (2x2 maximum), "overlap_pool" (the same with stride 1),
+        "mean_pool" and "linear WIDTH". Without a WIDTH, a layer keeps the width that it gets, and the last one gives
+        the output.
     """
 
     name = "chain"
@@ -48,3 +49,35 @@ class ChainLearner(Learner):
         else:
             layout = dense_layers(self.width or 4, self.depth or 3, outputs)
         return GroupedChain(input_shape, layout, outputs)
+
+
+@component
+class SharedChainsLearner(Learner):
+    """One model of several chains for images. They share a first 3x3 convolution and its pool.
+
+    channels: that convolution's.
+    layers: each chain's after it, in the words of `chain`. The first is a "conv" or a "mix".
+    members: how many chains there are. The method `endc` sets that to what the decomposition needs.
+    """
+
+    name = "shared_chains"
+
+    channels: Count = 8
+    layers: tuple[str, ...] = ("mix 2", "depthwise", "pool", "conv 1", "linear")
+    members: MemberCount = 2
+
+    def __attrs_post_init__(self) -> None:
+        if read_layers(self.layers)[0].kind not in ("conv", "mix"):
+            raise ValueError('layers must begin with "conv WIDTH" or "mix WIDTH", which reads the shared channels')
+
+    @property
+    def members_per_model(self) -> int:
+        return self.members
+
+    def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+        from ensemblekit_endc.shared import SharedChains
+
+        shape = self.image_shape(input_shape)
+        if min(shape[1:]) < 2:
+            raise UsageError(f"shared_chains halves its images, and these are {shape[1]}x{shape[2]}. Use chain.")
+        return SharedChains(shape, self.channels, read_layers(self.layers), self.members, outputs)

@@ -76,11 +76,11 @@ def mlps():
     return trained(tables())[0].ensemble
 
 
-@pytest.fixture(scope="module")
-def chains():
-    """Those of endc_fashion_mnist_best in shape, with their first weights."""
-    layers = ["conv 2", "depthwise", "pool", "depthwise", "pool", "conv 1", "linear"]
-    recipe = tables("endc", {"name": "chain", "layers": layers}, speed={"stack": False})
+@pytest.fixture(scope="module", params=["endc_fashion_mnist_best", "apart"])
+def chains(request):
+    """With their first weights. They share a layer, or are ten models."""
+    apart = {"name": "chain", "layers": ["conv 2", "depthwise", "pool", "depthwise", "pool", "conv 1", "linear"]}
+    recipe = tables("endc", apart) if request.param == "apart" else request.param
     return make_job(recipe, picture_arrays(100, classes=10, shape=(28, 28))).ensemble
 
 
@@ -116,7 +116,7 @@ def test_chains_fit_a_cortex_m4_and_need_no_library(chains, int8, most_flash):
     printed = export(chains, int8=int8, check=True)
     subprocess.run(["arm-none-eabi-gcc", *STRICT, *CORTEX_M4, "-c", "model.c"], check=True)
     flash, _, static = map(int, subprocess.check_output(["arm-none-eabi-size", "model.o"]).split()[6:9])
-    assert (flash <= most_flash, static <= 7_000) == (True, True)
+    assert (flash <= most_flash, static <= 8_000) == (True, True)
     assert f"Flash: {flash:,} bytes" in printed
     assert subprocess.check_output(["arm-none-eabi-nm", "--undefined-only", "model.o"]) == b""
 
@@ -142,6 +142,27 @@ def test_windows_of_odd_shapes_in_colour():
 
     images, labels = pictures(30, shape=(11, 13, 3))
     assert_same_classifier(untrained(make, images, labels), images)
+
+
+@pytest.mark.parametrize("pool", [nn.MaxPool2d(2), nn.AvgPool2d(2), nn.MaxPool2d(2, ceil_mode=True)], ids=str)
+@pytest.mark.parametrize("shape", [(8, 12, 3), (11, 7, 3)])
+def test_one_model_stores_neither_its_preprocessed_image_nor_rows_for_its_pools(pool, shape, catalog):
+    @ensemblekit.component
+    class Pooling(ensemblekit.Learner):
+        name = "pooling"
+
+        def build(self, input_shape, outputs):
+            first = [nn.Conv2d(3, 4, 3, padding=1), nn.ReLU(), pool, nn.Tanh()]
+            return nn.Sequential(*first, nn.Conv2d(4, 2, 3, padding=1), pool, nn.Flatten(), nn.LazyLinear(outputs))
+
+    catalog.register(Pooling)
+    arrays = picture_arrays(60, shape=shape)
+    ensemble = trained(tables("single", "pooling"), arrays, catalog)[0].ensemble
+    assert_same_classifier(ensemble, arrays["x_test"])
+    source = Path("model.c").read_text()
+    assert "shared0" not in source
+    overhangs = getattr(pool, "ceil_mode", False) and shape[0] % 2
+    assert source.count("float *const lines") == 2 + overhangs
 
 
 def _partly_overwritten(x):

@@ -72,7 +72,7 @@ class Stages(Observer):
 @pytest.fixture
 def taping(monkeypatch):
     def start(**changes):
-        for module in ("replay", "stage", "executor"):
+        for module in ("replay", "executor"):
             monkeypatch.setattr(f"ensemblekit.engine.{module}.Recorder", Taping)
         for name, value in {"replays": 0, **changes}.items():
             monkeypatch.setattr(Taping, name, value)

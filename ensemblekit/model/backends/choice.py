@@ -23,12 +23,9 @@ _FEWEST_MULTIPLICATIONS = 2e10
 
 def choose_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:
     """The members' own group if their class offers one; else stacked members where that pays; else a loop."""
-    kinds = {type(member) for member in members}
-    make_group = getattr(kinds.pop(), "make_group", None) if len(kinds) == 1 else None
-    if not (make_group or needs.input_shape) or _are_entangled(members):
+    if _are_entangled(members):
         return LoopGroup(members)
-    own: MemberGroup | None = make_group(members, needs) if make_group else None
-    if own:
+    if own := _own_group(members, needs):
         return own
     if needs.input_shape and not needs.training and _count_weights(members) <= _MOST_WEIGHTS:
         members = [folded(member, needs.input_shape) for member in members]
@@ -39,6 +36,13 @@ def choose_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:
             with contextlib.suppress(Unsupported):
                 return StackedGroup(members, needs, kernel=kernel)
     return choose_loop(members, needs)
+
+
+def choose_unstacked(members: Sequence[nn.Module], needs: Needs) -> MemberGroup:
+    """A group whose blocks are the members' own parameters, for an optimizer that goes by their shapes."""
+    own = None if _are_entangled(members) else _own_group(members, needs)
+    parameters = {parameter for member in members for parameter in member.parameters()}
+    return own if own and {block.tensor for block in own.blocks()} == parameters else choose_loop(members, needs)
 
 
 def choose_loop(members: Sequence[nn.Module], needs: Needs) -> LoopGroup:
@@ -54,6 +58,12 @@ def choose_loop(members: Sequence[nn.Module], needs: Needs) -> LoopGroup:
 def share_weights(models: Sequence[nn.Module]) -> bool:
     parameters = [id(parameter) for model in models for parameter in model.parameters()]
     return len(set(parameters)) < len(parameters)
+
+
+def _own_group(members: Sequence[nn.Module], needs: Needs) -> MemberGroup | None:
+    kinds = {type(member) for member in members}
+    make_group = getattr(kinds.pop(), "make_group", None) if len(kinds) == 1 else None
+    return make_group(members, needs) if make_group else None
 
 
 def _are_entangled(members: Sequence[nn.Module]) -> bool:

@@ -42,7 +42,7 @@ def test_groups_match_autograd_on_random_chains(group, seed):
     if seed % 2:
         options = {"width": draw.randint(1, 4), "depth": draw.randint(1, 13)}
     else:
-        kinds = ["conv 1", "conv 2", "conv 3", "conv 4", "depthwise", "pool", "overlap_pool", "mean_pool"]
+        kinds = ["conv 1", "conv 2", "conv 3", "conv 4", "mix 2", "depthwise", "pool", "overlap_pool", "mean_pool"]
         options = {"layers": (*draw.choices(kinds, k=draw.randint(1, 7)), *["linear 3"] * draw.randint(0, 2), "linear")}
     chains, leak = make_chains(shape, **options), draw.choice([0.0, 0.2])
     for chain in chains:

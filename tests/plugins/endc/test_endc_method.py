@@ -10,7 +10,7 @@ from ensemblekit import UsageError
 from ensemblekit.recipe.loading import load_recipe
 from ensemblekit_endc import ChainLearner
 from ensemblekit_endc.figures import roc_curve
-from helpers import make_job, train_job
+from helpers import make_job, picture_arrays, train_job
 
 DIGITS = load_digits()
 IMAGES, LABELS = (DIGITS.images * 15).astype(np.uint8), DIGITS.target
@@ -138,7 +138,8 @@ def test_the_mini_recipe_passes_the_papers_accuracy_and_reports_each_chain(tmp_p
 @pytest.mark.parametrize("kind", ["", "_best"])
 def test_the_recipes_keep_to_the_papers_size(catalog, name, shape, budget, kind):
     recipe = load_recipe(f"endc_{name}{kind}", catalog)
-    assert 10 * sum(p.numel() for p in recipe.learner[0].build(shape, 1).parameters()) <= budget
+    job = make_job(f"endc_{name}{kind}", picture_arrays(classes=10, shape=shape[::-1]))
+    assert 0.8 * budget < sum(p.numel() for p in job.ensemble.parameters()) <= budget
     assert not recipe.aggregator.learned
     if not kind:
         assert (recipe.learner[0], recipe.method.joint_epochs) == (ChainLearner(), 0)

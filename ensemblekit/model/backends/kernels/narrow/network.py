@@ -26,9 +26,9 @@ from ensemblekit.model.backends.kernels.vectors import LANES
 class NarrowKernel:
     """Runs many networks of the same `layers` on a CPU, in float32. It sends no gradient to the images.
 
-    The layers are `Conv2d` (3x3 or 5x5, stride 1, padded by at most half of that), `MaxPool2d` and `AvgPool2d` (2x2),
-    `Flatten`, `Linear` with a bias, and at most one `ReLU` after each of these. It keeps nothing between calls, so
-    several threads may use it at once.
+    The layers are `Conv2d` (1x1, 3x3 or 5x5, stride 1, padded by at most half of that), `MaxPool2d` and `AvgPool2d`
+    (2x2), `Flatten`, `Linear` with a bias, and at most one `ReLU` after each of these. It keeps nothing between calls,
+    so several threads may use it at once.
     """
 
     def __init__(self, layers: Sequence[nn.Module], input_shape: tuple[int, ...]) -> None:
