@@ -4,13 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ensemblekit.api.fitting import fit, is_recipe
+from ensemblekit.api.fitting import fit
 from ensemblekit.contracts.extras import require
 from ensemblekit.contracts.tasks.base import TaskKind
 from ensemblekit.data.pictures import is_picture_list
 from ensemblekit.data.several import several_inputs
 from ensemblekit.data.torch_items import is_torch_data
-from ensemblekit.recipe.discovery import discover
 
 require("sklearn", "sklearn")
 
@@ -23,16 +22,13 @@ _ARRAYS = {"allow_nd": True, "accept_sparse": "csr"}
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """The arguments are those of `ensemblekit.fit`; `options` holds any others.
-
-    epochs, batch_size: by default a recipe's own, and otherwise 30 and 32.
-    """
+    """The arguments and their defaults are those of `ensemblekit.fit`; `options` holds any others."""
 
     def __init__(
         self,
         learner: Any = "mlp",
         *,
-        members: int | None = 5,
+        members: int | None = None,
         method: Any = None,
         epochs: int | None = None,
         batch_size: int | None = None,
@@ -66,8 +62,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         # A grid made with NumPy hands over NumPy's numbers, which a recipe does not take.
         numbers = {"members": self.members, "epochs": self.epochs, "batch_size": self.batch_size, "seed": seed}
         options = {name: np.asarray(number).item() for name, number in numbers.items() if number is not None}
-        if not is_recipe(self.learner, discover()):
-            options = {"epochs": 30, "batch_size": 32} | options
         if self.lr is not None:
             options["optimizer"] = {"lr": float(self.lr)}
         options = {"task": task, "method": self.method} | options | (self.options or {}) | rows

@@ -25,6 +25,8 @@ from ensemblekit.recipe.references import EarlierRun, InMemory
 from ensemblekit.runs.folder import RunFolder
 from ensemblekit.runs.running import RunOptions, run_recipe
 
+_MEMBERS = 5
+
 
 def fit(
     learner: Any,
@@ -57,7 +59,7 @@ def fit(
         recipe; or a trained ensemble or its folder, to train further.
     x, y: arrays, with a tuple or a dict of them for several inputs; a data frame; image files; or as x alone a
         Dataset, a DataLoader, a file or a folder. For a table, y may name its column. Your modules get x as it is.
-    method: by default the recipe's, or else independent members.
+    method: by default the recipe's, or else independent members: five, unless a decomposition decides that.
     task: "classification", "multilabel", "regression" or "variance"; by default what y suggests.
     pretrained: whether a module's weights are to be kept under new last layers, or all drawn anew.
     sample_weight, validation_weight: how much each row of x, and of validation_data, counts.
@@ -70,13 +72,15 @@ def fit(
     given = Given(x=x, y=y, weights=sample_weight, groups=groups, validation=validation_data, test=test_data, task=task)
     given, changes = data_keys(evolve(given, validation_weights=validation_weight))
     recipe: RecipeLike
-    if is_recipe(learner, catalog):
+    if _is_recipe(learner, catalog):
         recipe, as_given = learner, False
     else:
         listed = list(learner) if isinstance(learner, list | tuple) else [learner]
         learners = [_learner(item, place, pretrained, catalog) for place, item in enumerate(listed)]
         recipe = {"data": InMemory(), "learner": learners, "method": "custom"}
         as_given = any(isinstance(item, OwnModule | EarlierRun) for item in learners)
+        if members is None and not (method or decomposition or isinstance(learners[0], EarlierRun)):
+            members = max(_MEMBERS, len(learners))
         if isinstance(learners[0], EarlierRun) and learners[0].loaded and not task:
             given = evolve(given, task=learners[0].loaded.coding.task.kind)
 
@@ -99,7 +103,7 @@ def fit(
     return run_recipe(checked, name, options, observer or Observer(), catalog, given).ensemble
 
 
-def is_recipe(learner: Any, catalog: Catalog) -> bool:
+def _is_recipe(learner: Any, catalog: Catalog) -> bool:
     if isinstance(learner, Mapping):
         return "name" not in learner and "learner" in learner
     if not is_path(learner) or learner in catalog.of(Learner):

@@ -39,7 +39,8 @@ class Augment:
 class Train:
     """How to train. Stages and phases take from here whatever they do not state themselves.
 
-    enough_rows: fewer training rows than this get more `epochs`, by the square root of the ratio.
+    enough_rows: fewer training rows than this get more `epochs`, by the square root of the ratio. It is 10,000 if
+        neither it nor `epochs` is stated.
     loss: the members' loss; by default the usual one for the kind of target.
     metric: what picks epochs, mixtures of members and decision thresholds. By default epochs go by accuracy where there
         are classes, and all else by the loss.

@@ -24,6 +24,7 @@ PathName = str | PathLike[str]
 RecipeLike = PathName | Mapping[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str | tuple[str, Any]]
 
+_ROWS_FOR_DEFAULT_EPOCHS = 10_000
 # So that `train.optimizer.lr` can be set without naming the default optimizer.
 _NAMED_DEFAULTS = {
     "train": {"optimizer": {"name": Train().optimizer.name}, "schedule": {"name": Train().schedule.name}}
@@ -57,7 +58,10 @@ def load_recipe(
             parser.mistakes.append(Mistake(key, str(error)))
 
     defaults = lay_over(_NAMED_DEFAULTS, _method_defaults(tables.get("method"), catalog))
-    parsed = parser.parse(Recipe, with_speed_table(lay_over(defaults, tables)), source)
+    tables = with_speed_table(lay_over(defaults, tables))
+    if isinstance(train := tables["train"], Mapping) and "epochs" not in train:
+        tables["train"] = {"enough_rows": _ROWS_FOR_DEFAULT_EPOCHS, **train}
+    parsed = parser.parse(Recipe, tables, source)
     parsed = evolve(parsed, data=parsed.data.for_learners(parsed.learner))
     sizes = [tuning.image_size for learner in parsed.learner if (tuning := learner.tuning) and tuning.image_size]
     if sizes and parsed.train.image_size is None:
