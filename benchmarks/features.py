@@ -44,9 +44,12 @@ def write_photos(name: str, rows: int) -> None:
 
 
 def write_table(name: str, rows: int) -> None:
-    columns = np.column_stack([RANDOM.normal(size=(rows, 18)), RANDOM.integers(7, size=(rows, 2))])
+    """With something to learn, since trees and networks stop early on noise."""
+    numbers, cities = RANDOM.normal(size=(rows, 18)), RANDOM.integers(7, size=rows)
+    y = numbers[:, 0] * numbers[:, 1] + np.sin(3 * numbers[:, 2]) + cities % 2 + RANDOM.normal(size=rows) > 0.5
     header = ",".join([*(f"x{number}" for number in range(19)), "y"])
-    np.savetxt(name, columns, ",".join(["%.4f"] * 18 + ["city%d", "%d"]), header=header, comments="")
+    formats = ",".join(["%.4f"] * 18 + ["city%d", "%d"])
+    np.savetxt(name, np.column_stack([numbers, cities, y]), formats, header=header, comments="")
 
 
 SOURCES = [

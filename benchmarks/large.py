@@ -17,20 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-import numpy as np
 
 import ensemblekit
-from features import RANDOM, write_arrays, write_photos
+from features import RANDOM, write_arrays, write_photos, write_table
 from timing import machine, print_table, seconds
-
-
-def write_table(name: str, rows: int) -> None:
-    """With something to learn, since trees and networks stop early on noise."""
-    numbers, cities = RANDOM.normal(size=(rows, 18)), RANDOM.integers(7, size=rows)
-    y = numbers[:, 0] * numbers[:, 1] + np.sin(3 * numbers[:, 2]) + cities % 2 + RANDOM.normal(size=rows) > 0.5
-    header = ",".join([*(f"x{number}" for number in range(19)), "y"])
-    formats = ",".join(["%.4f"] * 18 + ["city%d", "%d"])
-    np.savetxt(name, np.column_stack([numbers, cities, y]), formats, header=header, comments="")
 
 
 def write_texts(name: str, rows: int) -> None:

@@ -7,11 +7,20 @@ import attrs
 
 from ensemblekit.contracts.component import Count, Index, NonNegative, Positive, component
 from ensemblekit.contracts.controller import Controller
+from ensemblekit.contracts.errors import UsageError
 from ensemblekit.contracts.objectives import Objective
 from ensemblekit.contracts.optimizers import Optimizer
 from ensemblekit.contracts.progress import Ramp
 from ensemblekit.contracts.schedules import Schedule
 from ensemblekit.contracts.train import Keep
+
+
+def _check_parts(name: str, parts: object) -> None:
+    if not isinstance(parts, tuple | list):
+        raise UsageError(f"{name} must be a tuple, and one of a single item needs a comma: (item,)")
+    for part in parts:
+        if isinstance(part, type):
+            raise UsageError(f"{name} has the class {part.__name__}, where {part.__name__}() is needed")
 
 
 @component
@@ -45,6 +54,7 @@ class Phase:
     reuse_outputs: bool = False
 
     def __attrs_post_init__(self) -> None:
+        _check_parts("objectives", self.objectives)
         if not self.objectives:
             raise ValueError("a phase needs at least one objective")
         if self.members is not None and (not self.members or len(set(self.members)) < len(self.members)):
@@ -83,6 +93,8 @@ class Stage:
     diversity: bool = True
 
     def __attrs_post_init__(self) -> None:
+        _check_parts("phases", self.phases)
+        _check_parts("controllers", self.controllers)
         if not self.phases:
             raise ValueError("a stage needs at least one phase")
 

@@ -24,11 +24,12 @@ class Draws(NamedTuple):
     @classmethod
     def of_view(cls, augment: Augment, view: int, rows: Sequence[int]) -> "Draws":
         """They follow from the rows' numbers alone. Every second view is mirrored, so that none is spent twice."""
-        kinds = zip(*(cls.of(augment, 1, generator("view", view, row)) for row in rows), strict=True)
-        draws = cls(*(None if own[0] is None else torch.cat(own) for own in kinds))
-        if draws.changes is not None:
-            draws.changes[:, 0] = view % 2 * augment.flip
-        return draws
+        each = [cls.of(augment, 1, generator("view", view, row)) for row in rows]
+        changes = [own.changes for own in each if own.changes is not None]
+        zooms = [own.zooms for own in each if own.zooms is not None]
+        for change in changes:
+            change[:, 0] = view % 2 * augment.flip
+        return cls(torch.cat(changes) if changes else None, torch.cat(zooms) if zooms else None)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Draws":
         return Draws(*(None if own is None else change(own) for own in self))

@@ -46,7 +46,8 @@ def opened(path: Path, preprocessing: Preprocessing) -> Any:
     """What a path stands for: arrays, pictures, or for a table the path itself."""
     path = path.expanduser()
     if not path.exists():
-        raise UsageError(f"there is no file or folder {path}.")
+        hint = " A single string stands for a path, so put one row of text in a list." if " " in path.name else ""
+        raise UsageError(f"there is no file or folder {path}.{hint if preprocessing.reads == 'table' else ''}")
     if preprocessing.reads == "table":
         return path
     if not path.is_dir() and (preprocessing.reads != "images" or path.suffix.lower() in _ARRAY_ENDINGS):

@@ -133,16 +133,15 @@ def build_model(learner: Learner, example: Inputs, outputs: int, seed: int) -> n
                 model.float()
             with evaluating([model]):
                 result = _first_pass(model, example) if learner.preprocessing is None else run_model(model, example)
+                _check_outputs(learner, result, 2, outputs)
+                if members == 2:  # Two rows cannot tell (members, rows) from (rows, members).
+                    _check_outputs(learner, run_model(model, take_rows(example, slice(1))), 1, outputs)
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, EnsemblekitError):
                 raise
             raise UsageError(
                 f"the learner {learner.name} cannot be made for inputs of shape {shape}: {error}"
             ) from error
-    _check_outputs(learner, result, 2, outputs)
-    if members == 2:  # Two rows cannot tell (members, rows) from (rows, members).
-        with seeded(seed), evaluating([model]):
-            _check_outputs(learner, run_model(model, take_rows(example, slice(1))), 1, outputs)
     return model
 
 

@@ -5,7 +5,7 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -17,9 +17,8 @@ from ensemblekit.contracts.inputs import Inputs, map_inputs, named_tensors, tens
 from ensemblekit.contracts.seeds import generator
 from ensemblekit.contracts.tasks.sets import probable
 from ensemblekit.model.ensemble import Ensemble
-from ensemblekit.model.files import check_output, replacing
+from ensemblekit.model.files import replacing
 from ensemblekit.model.novelty import Novelty
-from ensemblekit.recipe.loading import PathName
 
 
 class _Flat(nn.Module):
@@ -47,22 +46,12 @@ class _Flat(nn.Module):
         return named
 
 
-def export(
-    ensemble: Ensemble,
-    path: PathName,
-    sample: Inputs | None = None,
-    *,
-    coverage: float | None = None,
-    novelty: bool = False,
-) -> None:
+def write_onnx(ensemble: Ensemble, path: Path, sample: Inputs | None, *, coverage: float | None, novelty: bool) -> None:
     """Write the file if onnxruntime gives the ensemble's answers on made-up rows and on `sample`, a prepared batch.
 
     coverage: adds the output `set` or `interval`, as `predict_set` or `predict_interval` gives it.
     novelty: adds that output, as `uncertainty` gives it.
     """
-    if not isinstance(ensemble, Ensemble):
-        raise UsageError(f"export takes an ensemble, such as load(folder) gives, and no {type(ensemble).__name__}.")
-    check_output(Path(path))
     require("onnx", "onnx", "onnxscript", "onnxruntime")
     import onnx
 
@@ -107,7 +96,7 @@ def export(
         ) from error
     if not alike:
         raise RunError(f"onnxruntime's answers differ from the model's, so {path} was not written.")
-    with replacing(Path(path)) as partial:
+    with replacing(path) as partial:
         partial.write_bytes(content)
 
 
@@ -161,11 +150,8 @@ def _metadata(ensemble: Ensemble) -> dict[str, str]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+    with ExitStack() as levels, warnings.catch_warnings(action="ignore"):
+        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript")):
+            levels.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield

@@ -27,7 +27,7 @@ class OnnxExporter(Exporter):
     novelty: bool = False
 
     def write(self, ensemble: Any, path: Path, sample: Inputs | None) -> list[str]:
-        from ensemblekit.model.onnx_export import export
+        from ensemblekit.model.onnx_export import write_onnx
 
-        export(ensemble, path, sample, coverage=self.coverage, novelty=self.novelty)
+        write_onnx(ensemble, path, sample, coverage=self.coverage, novelty=self.novelty)
         return ["onnxruntime gives the same answers as the model."]

@@ -81,5 +81,8 @@ def _check_component(cls: type[Component]) -> None:
         raise UsageError(f'{cls.__name__} needs a name for recipes to use, as in: name = "mine"')
     if "__attrs_attrs__" not in vars(cls) or not attrs.has(cls):
         raise UsageError(f"{cls.__name__} needs the decorator @ensemblekit.component.")
+    for name, member in vars(cls).items():
+        if inspect.isfunction(member) and any(isinstance(vars(base).get(name), property) for base in cls.__mro__):
+            raise UsageError(f"{cls.__name__}.{name} needs the decorator @property.")
     if inspect.isabstract(cls):
         raise UsageError(f"{cls.__name__} lacks the method {', '.join(sorted(vars(cls)['__abstractmethods__']))}.")

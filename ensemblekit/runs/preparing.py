@@ -105,7 +105,7 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
         speed=recipe.speed,
         notes=(*splits.notes, *notes),
     )
-    Sampler(job)
+    Sampler(job)  # It refuses rows that cannot make the plan's folds.
     return evolve(job, code=dry_run(job, source))
 
 

@@ -29,15 +29,15 @@ def counts_by_class(run: RunView) -> Iterator[Counts]:
     """Of two classes only the rarer one, and of many the commonest. A class needs rows both in it and outside it."""
     import torch
 
+    from ensemblekit import threshold_counts
+
     answers, task = run.answers, run.ensemble.coding.task
     truth = torch.nn.functional.one_hot(run.targets, answers.shape[1]) if task.exclusive else run.targets
     commonest = truth.sum(0).argsort(descending=True, stable=True).tolist()
     for place in commonest[1:] if task.exclusive and len(commonest) == 2 else commonest[:_MOST_CURVES]:
-        ranked, order = answers[:, place].sort(descending=True)
-        ends = ranked.unique_consecutive(return_counts=True)[1].cumsum(0)
-        true = truth[order, place].double().cumsum(0)[ends - 1]
+        true, false = threshold_counts(answers[:, place], truth[:, place])
         if 0 < true[-1] < len(truth):
-            yield Counts(task.class_names[place][:24], true, ends - true)
+            yield Counts(task.class_names[place][:24], true, false)
 
 
 @component

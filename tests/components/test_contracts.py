@@ -30,7 +30,7 @@ from ensemblekit.builtin.learners.architectures import Mlp
 from ensemblekit.contracts.kinds import KINDS
 from ensemblekit.model.storage import load_ensemble, save_ensemble
 from ensemblekit.testing import check_component
-from helpers import CATALOG, picture_arrays, tables, trained
+from helpers import CATALOG, Ways, make_job, picture_arrays, tables, train_job, trained, weights
 
 # These need a download or the user's files, or cost too much here. Each has its own tests.
 ELSEWHERE = {"mnist", "fashion_mnist", "cifar10", "cifar100", "arrays", "image_folder", "table", "in_memory"}
@@ -130,6 +130,7 @@ def test_a_broken_contract_is_caught(faulty, fault):
         check_component(faulty, {"seed": 1})
 
 
+READ_FEATURES = ("cka", "feature_difference")
 FAMILIES = [
     {"name": "mlp", "hidden": [4]},
     {"name": "one_conv", "filters": 2},
@@ -141,21 +142,31 @@ FAMILIES = [
 @pytest.mark.parametrize("decomposition", list(CATALOG.of(Decomposition)))
 @pytest.mark.parametrize("learner", FAMILIES, ids=["mlp", "convolution", "residual", "chain"])
 def test_any_combination_trains_saves_and_loads_or_is_refused_before_training(learner, decomposition, tmp_path):
-    arrays, outcomes = picture_arrays(12, shape=(4, 4)), []
-    settings = {"epochs": 1, "validation": 0, "stack": False}
-    for aggregator, diversity in itertools.product(CATALOG.of(Aggregator), CATALOG.of(Diversity)):
-        recipe = tables(
-            "custom", learner, settings, decomposition=decomposition, aggregator=aggregator, diversity=[diversity]
-        )
+    """All run in the loop. Each aggregator and each diversity loss also runs stacked, to the same answers."""
+    arrays, outcomes = picture_arrays(112, shape=(4, 4)), []
+    recipe = tables("custom", learner, {"epochs": 1, "validation": 0.9, "optimizer": {"name": "sgd", "lr": 0.01}})
+    aggregators, diversities = list(CATALOG.of(Aggregator)), list(CATALOG.of(Diversity))
+    also_stacked = set(zip(aggregators, itertools.cycle(diversities)))
+    for aggregator, diversity in itertools.product(aggregators, diversities):
+        recipe |= {"decomposition": decomposition, "aggregator": aggregator, "diversity": [diversity]}
         try:
-            job, _ = trained(recipe, arrays)
+            job, state = trained(recipe | {"speed": {"stack": False}}, arrays)
         except UsageError as error:
             outcomes.append(str(error))
             continue
+        assert not any("too few" in note for note in state.notes)
         save_ensemble(job.ensemble, tmp_path / "model")
         answers = load_ensemble(tmp_path / "model", CATALOG).predict_proba(arrays["x_train"])
         np.testing.assert_array_equal(answers, job.ensemble.predict_proba(arrays["x_train"]))
         np.testing.assert_allclose(answers.sum(1), 1, rtol=1e-5)
+        if (aggregator, diversity) in also_stacked:
+            stacked = make_job(recipe, arrays, observer=(ways := Ways()))
+            train_job(stacked)
+            # Chains' own groups give no features.
+            assert "one by one" not in ways.seen[0] or (learner == "chain" and diversity in READ_FEATURES)
+            ours, theirs = weights(stacked.ensemble.models), weights(job.ensemble.models)
+            torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+            assert np.abs(stacked.ensemble.predict_proba(arrays["x_train"]) - answers).mean() < 0.01
         outcomes.append("trained")
     assert all(outcome == "trained" or "needs members" in outcome for outcome in outcomes)
     assert (set(outcomes) == {"trained"}) == (decomposition == "none")
@@ -272,3 +283,31 @@ def test_a_method_is_checked_with_its_own_default_learner(catalog):
 
     catalog.register(type(learner))
     check_component(OnlyHeads(), catalog=catalog)
+
+
+def test_a_property_that_lacks_its_decorator_is_named(catalog):
+    @component
+    class Plain(Mlp):
+        """Forgets it."""
+
+        name = "plain"
+
+        def members_per_model(self):
+            return 1
+
+    with pytest.raises(UsageError, match=r"Plain\.members_per_model needs the decorator @property"):
+        catalog.register(Plain)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Phase(objectives=(TaskLoss,)), r"TaskLoss\(\)"),
+        (lambda: Phase(objectives=TaskLoss()), "objectives must be a tuple"),
+        (lambda: Stage(phases=Phase(objectives=(TaskLoss(),))), "phases must be a tuple"),
+        (lambda: Stage(phases=(Phase(objectives=(TaskLoss(),)),), controllers=(Remembering,)), r"Remembering\(\)"),
+    ],
+)
+def test_slips_in_a_plans_parts_are_named(make, message):
+    with pytest.raises(UsageError, match=message):
+        make()

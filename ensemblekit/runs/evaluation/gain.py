@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from ensemblekit.contracts.arrays import by_rows
+from ensemblekit.contracts.formulas import NORMAL_95
 from ensemblekit.contracts.tasks.base import Task
 from ensemblekit.model.ensemble import Ensemble
 from ensemblekit.runs.evaluation.measuring import Figures, Measurement
-
-_NORMAL_95 = 1.959964
 
 
 def measure_gain(ensemble: Ensemble, test: Measurement, targets: Tensor, held_out: Sequence[Figures]) -> Figures | None:
@@ -33,7 +32,7 @@ def measure_gain(ensemble: Ensemble, test: Measurement, targets: Tensor, held_ou
     def over(members: slice) -> Figures:
         gain = sign * (figures[0] - figures[1:][members].mean()).item()
         error = (influences[0] - influences[1:][members].mean(0)).std().item() / math.sqrt(len(targets))
-        return {"gain": gain, "interval": [gain - _NORMAL_95 * error, gain + _NORMAL_95 * error]}
+        return {"gain": gain, "interval": [gain - NORMAL_95 * error, gain + NORMAL_95 * error]}
 
     found: Figures = {"metric": metric, "mean_member": over(slice(None))}
     judged: Mapping[int, float] = {n: member[metric] for n, member in enumerate(held_out) if member[metric] is not None}
