@@ -25,6 +25,9 @@ def test_each_method_has_a_recipe_that_learns(name):
     assert (job.ensemble.predict(ARRAYS["x_test"]) == ARRAYS["y_test"]).mean() > 0.9
     members = job.ensemble.predict_members(ARRAYS["x_test"])
     assert not any(np.array_equal(first, second) for n, first in enumerate(members) for second in members[:n])
+    # One good member would carry the ensemble. Boosting's later members only correct the first.
+    whole = members[:1] if name.endswith("boosting") else members
+    assert (whole.argmax(-1) == ARRAYS["y_test"]).mean(1).min() > 0.8
 
 
 def assert_one_step_descends(method, loss_of, stage=0):
