@@ -351,4 +351,4 @@ def new_plugin(name: str) -> None:
     from ensemblekit.recipe.discovery import discover
 
     package = write_plugin(name, discover())
-    click.echo(f"Wrote {name}. Next:\n  pip install -e ./{name}\n  ensemblekit run {package}\n  pytest {name}")
+    click.echo(f"Wrote {name}. Next:\n  pip install pytest -e ./{name}\n  ensemblekit run {package}\n  pytest {name}")

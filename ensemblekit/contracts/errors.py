@@ -41,10 +41,10 @@ class RunError(EnsemblekitError, RuntimeError):
     """A run that started and could not finish."""
 
 
-def suggest(found: str, allowed: Iterable[str]) -> str:
+def suggest(found: str, allowed: Iterable[str], lead: str = "Allowed") -> str:
     """The end of a message about a name that is not among the allowed ones."""
     names = sorted(allowed)
     folded = {name.casefold(): name for name in names}
     nearest = difflib.get_close_matches(found.casefold(), folded, n=1, cutoff=0.5)
     guess = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
-    return f"{guess}Allowed: {', '.join(names) or 'none'}."
+    return f"{guess}{lead}: {', '.join(names) or 'none'}."

@@ -66,7 +66,7 @@ class ArrayInputs(Preprocessing):
             return raw
         found = {str(name): name for name in raw.columns}
         if missing := [name for name in self.columns if name not in found]:
-            raise UsageError(f"the input has no column {missing[0]!r}. {suggest(missing[0], found)}")
+            raise UsageError(f"the input has no column {missing[0]!r}. {suggest(missing[0], found, 'It has')}")
         return frame_values(raw, [found[name] for name in self.columns])
 
     def _parts(self, raw: Any, size: int) -> Iterator[np.ndarray]:

@@ -124,7 +124,9 @@ def _pair_or_torch_data(part: Any) -> Any:
     if is_torch_data(part):
         return part
     if not isinstance(part, tuple | list) or len(part) < 2 or (isinstance(part, list) and len(part) > 2):
-        raise UsageError(f"found a {type(part).__name__} as data. Allowed: x and y, a Dataset or a DataLoader.")
+        raise UsageError(
+            f"found a {type(part).__name__} as data, and no y. Allowed: x and y, a Dataset or a DataLoader."
+        )
     return tuple(part) if len(part) == 2 else (tuple(part[:-1]), part[-1])
 
 

@@ -44,6 +44,10 @@ class NestedLearner(Learner):
     def preprocessing(self) -> Preprocessing:
         return self.source.preprocessing
 
+    @property
+    def label(self) -> str:
+        return f"ensemble of {', '.join(dict.fromkeys(learner.label for learner in self.source.learners))}"
+
     def settle(self, data: DataInfo) -> Learner:
         return evolve(self, task=data.task)
 

@@ -39,7 +39,7 @@ def load_recipe(
         source, folder, tables = "the recipe", Path(), dict(recipe)
     else:
         path = find_recipe(recipe, catalog)
-        source, folder, tables = str(path), path.parent, read_toml(path)
+        source, folder, tables = str(recipe), path.parent, read_toml(path)
 
     changed: list[Key] = []
     parser = Parser(catalog, lambda key: Path() if any(key[: len(c)] == c for c in changed) else folder)

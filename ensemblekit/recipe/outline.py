@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ensemblekit.contracts.component import Component
+from ensemblekit.contracts.objectives import TaskLoss
 from ensemblekit.contracts.plan import Plan
 from ensemblekit.contracts.stages import EditStage, FitStage, GradientFreeStage, Phase, Stage
 from ensemblekit.recipe.options import show_value, to_table
@@ -17,7 +18,7 @@ _WORK = {
 def outline(plan: Plan) -> list[str]:
     learners = Counter(_show(learner) for learner in plan.models)
     lines = [
-        f"members: {', '.join(f'{count} x {learner}' for learner, count in learners.items())}",
+        *(f"members: {count} x {learner}" for learner, count in learners.items()),
         f"outputs: {plan.coding.width} per member ({plan.coding.kind}), loss {_show(plan.loss)}",
         f"aggregator: {_show(plan.aggregator)}",
     ]
@@ -32,12 +33,13 @@ def outline(plan: Plan) -> list[str]:
         epochs = plan.epochs_of(stage)
         details = ["1 epoch" if epochs == 1 else f"{epochs} epochs", f"keeps {plan.keep_of(stage)}"]
         if plan.has_rows_per_model(stage):
-            details.append("rows per member")
+            details.append("each member on its own rows")
         details += map(_show, stage.controllers)
         lines.append(f"{stage.name}: {', '.join(details)}")
         for phase in stage.phases:
             objectives = " + ".join(map(_show, phase.objectives))
-            lines.append(f"  phase {phase.name}: {objectives} -> {_updated(phase)}")
+            called = f"phase {phase.name}: " if len(stage.phases) > 1 else ""
+            lines.append(f"  {called}{objectives} trains {_updated(phase)}")
             lines.append(f"    {_show(plan.optimizer_of(phase))}, {_show(plan.schedule_of(phase))}")
     return lines
 
@@ -51,5 +53,7 @@ def _updated(phase: Phase) -> str:
 
 def _show(part: Component) -> str:
     options = {key: value for key, value in to_table(part).items() if key != "name" and (key, value) != ("weight", 1)}
+    options |= {key: float(f"{value:.6g}") for key, value in options.items() if isinstance(value, float)}
+    name = "the loss" if isinstance(part, TaskLoss) else part.name
     listed = ", ".join(f"{key}={show_value(value)}" for key, value in options.items() if value not in (False, []))
-    return f"{part.name}({listed})" if listed else part.name
+    return f"{name}({listed})" if listed else name

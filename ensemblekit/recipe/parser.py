@@ -1,7 +1,7 @@
 """From plain tables to typed objects, collecting every mistake on the way."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
@@ -56,7 +56,7 @@ class Parser:
     def _read(self, declared: Any, value: Any, key: Key) -> Any:
         fitting = [hint for hint in alternatives(declared) if _fits(hint, value)]
         if not fitting:
-            return self._note(key, _mismatch(declared, value))
+            return self._note(key, _mismatch(declared, value, key))
         hint = get_args(fitting[0])[0] if get_origin(fitting[0]) is Annotated else fitting[0]
         if get_origin(hint) is tuple:
             if not isinstance(value, list | tuple):
@@ -95,7 +95,9 @@ class Parser:
             if name in hints:
                 options[name] = self._read(hints[name], value, (*key, name))
             else:
-                self._note((*key, name), f"unknown key, set to {show_value(value)}. {suggest(name, hints)}")
+                meant = [".".join((*key, *inner)) for inner in self._keys_within(cls, table) if inner[-1] == name]
+                advice = f"Did you mean {' or '.join(meant)}?" if meant else suggest(name, hints)
+                self._note((*key, name), f"unknown key, set to {show_value(value)}. {advice}")
         for field in attrs.fields(cls):
             if field.default is attrs.NOTHING and field.name not in table:
                 self._note((*key, field.name), f"missing. Allowed: {describe_type(hints[field.name])}.")
@@ -105,6 +107,20 @@ class Parser:
             return cls(**options)
         except ValueError as error:
             return self._note(key, str(error))
+
+    def _keys_within(self, cls: type, table: Mapping[str, Any]) -> Iterator[Key]:
+        """Those of `cls`, and those of the tables and the named components inside it."""
+        for name, declared in option_types(cls).items():
+            yield (name,)
+            hint, value = alternatives(declared)[0], table.get(name, {})
+            hint = get_args(hint)[0] if get_origin(hint) is tuple else hint
+            inner = {"name": value} if isinstance(value, str) else value
+            if not (isinstance(inner, Mapping) and attrs.has(hint)):
+                continue
+            classes = [hint]
+            if is_component(hint):
+                classes = [own for called, _, own in self._catalog.of(hint).claims() if called == inner.get("name")]
+            yield from ((name, *key) for own in classes for key in self._keys_within(own, inner))
 
 
 def _fits(hint: Any, value: Any) -> bool:
@@ -131,8 +147,9 @@ def _fits(hint: Any, value: Any) -> bool:
     return isinstance(value, hint)
 
 
-def _mismatch(hint: Any, value: Any) -> str:
+def _mismatch(hint: Any, value: Any, key: Key) -> str:
     words = [word for choice in alternatives(hint) if get_origin(choice) is Literal for word in get_args(choice)]
     if words and isinstance(value, str) and len(alternatives(hint)) == 1:
         return f"found {show_value(value)}. {suggest(value, map(str, words))}"
-    return f"found {show_value(value)}. Allowed: {describe_type(hint)}."
+    example = f""" In a command: --set '{".".join(key)}=["a", "b"]'""" if hint == tuple[str, ...] else ""
+    return f"found {show_value(value)}. Allowed: {describe_type(hint)}.{example}"

@@ -91,7 +91,7 @@ def build_job(recipe: Recipe, dataset: Dataset, catalog: Catalog, source: str) -
         room = room_for_training()
         ensemble = build_ensemble(preprocessing, plan.models, plan.aggregator, plan.coding, recipe.seed, room)
     if len(splits.train) < recipe.train.enough_rows and plan.train.epochs > recipe.train.epochs:
-        few = f"With fewer rows than train.enough_rows ({recipe.train.enough_rows:,})"
+        few = f"With fewer rows than train.enough_rows ({recipe.train.enough_rows:,}; 0 turns this off)"
         notes.append(f"{few}, it trains for {plan.train.epochs} epochs in place of {recipe.train.epochs}.")
     if plan.folds and "validation" in splits.cut and len(splits.validation):
         unused = f"{len(splits.validation):,} validation rows are neither trained on nor measured"

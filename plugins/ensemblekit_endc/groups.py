@@ -64,7 +64,7 @@ class _FlatGroup(MemberGroup):
 class KernelGroup(_FlatGroup):
     """Narrow convolutional chains, on a CPU."""
 
-    description = "fused chain kernel"
+    description = "chains together with fast convolutions"
 
     def __init__(self, chains: Sequence[Chain]) -> None:
         from ensemblekit import NarrowKernel  # numba takes half a second to import.
@@ -80,12 +80,7 @@ class KernelGroup(_FlatGroup):
 class StackedGroup(_FlatGroup):
     """Any chains on any device."""
 
-    description = "grouped convolutions"
-
-    def __init__(self, chains: Sequence[Chain]) -> None:
-        super().__init__(chains)
-        if all(layer.kind == "linear" for layer in self._first.layout):
-            self.description = "batched matrix products"
+    description = "chains together"
 
     def forward(self, inputs: Tensor) -> Tensor:
         return run_grouped(self._first, self._weights, inputs, self._first.slope)

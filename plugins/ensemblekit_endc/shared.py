@@ -59,7 +59,7 @@ def _new_chain(input_shape: tuple[int, ...], layout: Sequence[Layer], outputs: i
 class SharedKernelGroup(MemberGroup):
     """The kernel runs the model as one network, whose layers have a group of channels for each chain."""
 
-    description = "fused chain kernel"
+    description = "chains together with fast convolutions"
 
     def __init__(self, models: Sequence[SharedChains]) -> None:
         from ensemblekit import NarrowKernel  # numba takes half a second to import.

@@ -83,7 +83,10 @@ def find_kinds(
             _sort_text(name, column, kinds)
 
     kinds.mark = dialect.decimal or find_decimal_mark(table, {**numbers, **witnesses})
-    kinds.numbers = for_each(lambda name: read_numbers(table, name, kinds.mark, numbers[name]), numbers, len(table))
+    remedy = "Mend it, or add the column to data.categorical."
+    kinds.numbers = for_each(
+        lambda name: read_numbers(table, name, kinds.mark, numbers[name], remedy), numbers, len(table)
+    )
     _read_dates(table, dates, dialect.day_first, kinds)
     _leave_out_row_numbers(kinds, stated)
     return kinds

@@ -93,7 +93,7 @@ class TableNetwork(nn.Module):
 class StackedNetworks(MemberGroup):
     """Each layer of all networks is one batched product."""
 
-    description = "stacked table networks"
+    description = "members together"
 
     def __init__(self, networks: Sequence[TableNetwork]) -> None:
         super().__init__(networks)

@@ -92,7 +92,9 @@ def find_decimal_mark(table: Table, columns: dict[str, NumberColumn]) -> Mark:
     return "."
 
 
-def read_numbers(table: Table, name: str, mark: Mark | None, column: NumberColumn | None = None) -> np.ndarray:
+def read_numbers(
+    table: Table, name: str, mark: Mark | None, column: NumberColumn | None = None, remedy: str = "Mend it."
+) -> np.ndarray:
     """One column as float64, with NaN where a cell is missing. With no mark, each cell must tell its own."""
     if pa.types.is_timestamp(table.columns[name].type):
         raise UsageError(f"{table.source}: the column {name!r} must hold numbers, but it holds dates.")
@@ -106,10 +108,9 @@ def read_numbers(table: Table, name: str, mark: Mark | None, column: NumberColum
         values = column.values(mark)
     if (wrong := ~np.isfinite(values) & column.filled(mark or ".")).any():
         written = f" with the decimal mark {mark!r}" if mark and is_text(table.columns[name]) else ""
-        raise UsageError(
-            f"{table.source}: the column {name!r} holds numbers{written}, but "
-            f"{table.describe_cell(name, int(wrong.argmax()))}. Mend it, or add the column to data.categorical."
-        )
+        holds = f"holds numbers{written}" if column.is_numeric() else "must hold numbers"
+        cell = table.describe_cell(name, int(wrong.argmax()))
+        raise UsageError(f"{table.source}: the column {name!r} {holds}, but {cell}. {remedy}")
     return values
 
 

@@ -10,8 +10,10 @@ from ensemblekit import UsageError
 from ensemblekit_tables.dialect import Dialect
 from ensemblekit_tables.numbers import NumberColumn, as_numbers
 from ensemblekit_tables.reading import read_table
-from ensemblekit_tables.table import Table
+from ensemblekit_tables.table import MissingColumnsError, Table
 from ensemblekit_tables.targets import has_label
+
+_NAME_THE_TARGET = "which column to predict: --set data.target=COLUMN in a command, or y in Python."
 
 
 @attrs.frozen(kw_only=True)
@@ -30,11 +32,16 @@ class Part:
 
 def read_part(x: Any, y: Any, targets: Sequence[str], wanted: Sequence[str], dialect: Dialect) -> Part:
     if y is None and not targets:
-        raise UsageError("say which column to predict: --set data.target=COLUMN in a command, or y in Python.")
-    whole = read_table(x, [*(targets if y is None else ()), *wanted], dialect)
+        raise UsageError(f"say {_NAME_THE_TARGET}")
+    targets = targets if y is None else ()
+    try:
+        whole = read_table(x, [*targets, *wanted], dialect)
+    except MissingColumnsError as error:
+        if error.names[0] in targets:
+            raise UsageError(f"{error} Say {_NAME_THE_TARGET}") from None
+        raise
     if not len(whole):
         raise UsageError(f"{whole.source} has no rows.")
-    targets = targets if y is None else ()
     table, numbers = whole, _numbers_among(whole, targets)
     labelled = np.ones(len(whole), bool)
     for name in targets:

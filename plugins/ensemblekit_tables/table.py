@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 import numpy as np
@@ -10,6 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ensemblekit import UsageError, suggest
+
+_NAMES_SHOWN = 200
+
+
+class MissingColumnsError(UsageError):
+    names: Sequence[str] = ()
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -39,9 +45,12 @@ class Table:
         return attrs.evolve(self, columns=columns, places=self.places[rows])
 
     def require(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.columns:
-                raise UsageError(f"{self.source} has no column {name!r}. {suggest(name, list(self.columns)[:200])}")
+        if missing := [name for name in names if name not in self.columns]:
+            lacking = ", nor ".join(map(repr, missing[:_NAMES_SHOWN]))
+            others = suggest(missing[0], list(self.columns)[:_NAMES_SHOWN], "It has")
+            error = MissingColumnsError(f"{self.source} has no column {lacking}. {others}")
+            error.names = missing
+            raise error
 
     def describe_cell(self, name: str, row: int) -> str:
         return f"{self.place(row)} has {self.columns[name][row].as_py()!r}"

@@ -41,7 +41,8 @@ def read_labels(table: Table, name: str, kind: LabelType, mark: Mark | None, rea
     if kind == "numbers":
         if pa.types.is_integer(column.type):
             return np.asarray(column.to_numpy())
-        numbers = read_numbers(table, name, mark, read)
+        remedy = "Mend it." if read else "To predict its words as classes, leave data.task out."
+        numbers = read_numbers(table, name, mark, read, remedy)
         whole = (numbers == numbers.round()).all() and np.abs(numbers).max() < 2**53
         return numbers.astype(np.int64) if whole else numbers
     cells, places = distinct(column)

@@ -30,7 +30,15 @@ def test_init_check_run_evaluate(cli, tiny_npz):
 
     printed = cli("run", "mine.toml", "--data", tiny_npz, *SMALL).stdout
     (folder,) = Path("runs").iterdir()
-    for part in ("epoch 1/1", "validation", "left", "member 1: mlp", "plain mean_probability", "ensemble", str(folder)):
+    for part in (
+        "epoch 1/1",
+        "validation",
+        "left",
+        "member 1: mlp",
+        "ensemble by mean_probability",
+        "ensemble",
+        str(folder),
+    ):
         assert part in printed
     assert "\x1b" not in printed
     accuracy = json.loads((folder / "metrics.json").read_text())["test"]["accuracy"]

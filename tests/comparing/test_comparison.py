@@ -94,3 +94,7 @@ def test_folds_widen_the_interval_for_their_shared_rows():
     found = estimate([[0.0, 2.0], [2.0, 2.0], [3.0, 3.0]])
     assert found == pytest.approx((2.0, stats.t.ppf(0.975, 2) * (1 / 3 + 1 / 2) ** 0.5))
     assert not estimate([[5.0]]).differs_from_zero
+
+
+def test_seeds_that_tie_show_no_difference():
+    assert not estimate([[0.58 - 0.5, 0.7 - 0.62]]).differs_from_zero

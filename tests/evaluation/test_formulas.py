@@ -114,8 +114,16 @@ def test_disagreement(finished_run):
 
 
 def test_a_member_at_chance_is_named():
-    members = [{"accuracy": a, "accuracy_interval": wilson_interval(a, 100)} for a in (0.9, 0.52)]
+    members = [{"accuracy": a, "accuracy_interval": wilson_interval(a, 100), "nll": 0.69} for a in (0.9, 0.52)]
     ensemble, targets = make_job(tables(), picture_arrays(classes=2)).ensemble, torch.arange(100) % 2
     (chance,) = remarks_on_members({"members": members}, ensemble, targets)
     assert chance.startswith("Member 1 is not shown to be better than chance")
     assert remarks_on_members({"members": members[:1] * 2}, ensemble, targets) == []
+
+
+@pytest.mark.parametrize(("nll", "warnings"), [(0.25, 0), (0.325, 1)])
+def test_beside_a_rare_class_a_member_is_judged_by_its_probabilities(nll, warnings):
+    """Always giving the classes' shares has a log loss of 0.325."""
+    member = {"accuracy": 0.9, "accuracy_interval": wilson_interval(0.9, 100), "nll": nll}
+    ensemble, targets = make_job(tables(), picture_arrays(classes=2)).ensemble, (torch.arange(100) < 10).long()
+    assert len(remarks_on_members({"members": [member]}, ensemble, targets)) == warnings

@@ -84,7 +84,7 @@ def test_the_narrow_kernel_gives_the_loops_results_on_random_networks(seed):
     shape, count = (draw.randint(1, 3), draw.randint(3, 15), draw.randint(3, 15)), draw.randint(1, 3)
     members = fresh_copies(random_narrow(draw, shape), count)
     group = StackedGroup(copy.deepcopy(members), needs_of(shape), kernel=True)
-    assert "kernel" in group.description
+    assert "fast convolutions" in group.description
     inputs = torch.randn(draw.choice([1, count]), draw.choice([1, 7, 35]), *shape)
     assert_same_pass(members, group, inputs, Taps(members[0], []))
 
@@ -115,7 +115,7 @@ def test_functions_go_into_the_narrow_kernel_only_where_it_computes_the_same(poo
     torch.manual_seed(0)
     members = [Tutorial(pool), Tutorial(pool)]
     group = StackedGroup(copy.deepcopy(members), needs_of((1, 15, 15)), kernel=True)
-    assert ("kernel" in group.description) == served
+    assert ("fast convolutions" in group.description) == served
     assert_same_pass(members, group, torch.randn(1, 9, 1, 15, 15), Taps(members[0], []))
 
 
@@ -204,10 +204,10 @@ def test_dead_taps_decay_as_in_the_loop_and_resume_exactly(name, options, left_o
 @pytest.mark.parametrize(
     ("name", "needs", "description"),
     [
-        ("lenet", {}, "stacked members in the narrow kernel"),
-        ("lenet", {"rows": 100}, "stacked members"),
-        ("lenet", {"input_gradients": True}, "stacked members"),
-        ("resnet8", {}, "convolution kernels"),
+        ("lenet", {}, "members together with fast convolutions"),
+        ("lenet", {"rows": 100}, "members together"),
+        ("lenet", {"input_gradients": True}, "members together"),
+        ("resnet8", {}, "members one by one with fast convolutions"),
         ("resnet8", {"rows": 100}, "members one by one"),
         ("resnet8", {"bfloat16": True}, "members one by one"),
         ("resnet8", {"taps": ("layer1",)}, "members one by one"),

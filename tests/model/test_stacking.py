@@ -127,7 +127,7 @@ def test_a_run_is_the_same_stacked_or_not(method, learner):
         job = make_job(tables(method, learner, settings), observer=observer)
         train_job(job)
         states.append(job.ensemble.state_dict())
-    assert (groups[0], groups[-1]) == ("stacked members on cpu", "members one by one on cpu")
+    assert (groups[0], groups[-1]) == ("members together on cpu", "members one by one on cpu")
     torch.testing.assert_close(*states, atol=1e-3, rtol=1e-3)
 
 

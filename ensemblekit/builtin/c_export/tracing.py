@@ -84,7 +84,11 @@ def _culprit(ensemble: Ensemble, error: Exception) -> str:
     names = {id(module): name for name, module in ensemble.named_modules() if name}
     running = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
     known = [own for own in running if isinstance(own, nn.Module) and id(own) in names]
-    return f"{names[id(known[-1])]} ({type(known[-1]).__name__})" if known else "it"
+    if not known:
+        return "it"
+    pairs = zip(ensemble.learners, ensemble.models, strict=True)
+    owner = next((f" of the learner {learner.label}" for learner, model in pairs if model in known), "")
+    return f"{names[id(known[-1])]} ({type(known[-1]).__name__}){owner}"
 
 
 def _refusal(cause: str) -> UsageError:

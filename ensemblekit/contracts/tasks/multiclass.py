@@ -166,7 +166,9 @@ class Multiclass(Task):
         return {"accuracy": self.right(outputs, targets), "nll": self.losses(outputs, targets)}
 
     def beats_chance(self, member: Mapping[str, Any], targets: Tensor) -> bool:
-        return bool(member["accuracy_interval"][0] > torch.bincount(targets).max().item() / len(targets))
+        shares = torch.bincount(targets) / len(targets)
+        # Where one class is rare, a useful member is seldom more often right than the common class is.
+        return bool(member["accuracy_interval"][0] > shares.max() or member["nll"] < 0.98 * _entropy(shares))
 
     def badness(self, answers: Tensor, targets: Tensor) -> Tensor:
         confidence, predicted = answers.max(1)

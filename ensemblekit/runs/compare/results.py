@@ -97,7 +97,7 @@ class Comparison:
             if entry.baseline is None or (difference := entry.difference(headline)) is None:
                 continue
             if math.isnan(difference.margin):
-                verdict = "one run gives no interval, so no difference was shown"
+                verdict = "one run or a tie gives no interval, so no difference was shown"
             elif difference.differs_from_zero:
                 verdict = "better" if (difference.mean > 0) == higher_is_better else "worse"
             else:
@@ -121,8 +121,7 @@ def show(figure: str, found: Estimate | None, *, signed: bool = False) -> str:
         return ""
     _, multiple, form = style_of(figure)
     mean = format(found.mean * multiple, f"+{form}" if signed else form)
-    exact = math.isnan(found.margin) or (figure == "parameters" and not found.margin)
-    return mean if exact else f"{mean} ± {found.margin * multiple:{form}}"
+    return mean if math.isnan(found.margin) else f"{mean} ± {found.margin * multiple:{form}}"
 
 
 def _candidates(metric: Metric | None) -> list[str]:

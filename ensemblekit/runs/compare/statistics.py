@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Estimate(NamedTuple):
-    """One run gives no interval, and then `margin` is NaN."""
+    """One run gives no interval, and neither do runs that tie, as a few can by luck. Then `margin` is NaN."""
 
     mean: float
     margin: float
@@ -26,7 +26,7 @@ def estimate(by_fold: Sequence[Sequence[float]]) -> Estimate:
 
     folds = len(by_fold)
     values = by_fold[0] if folds == 1 else [statistics.fmean(seeds) for seeds in by_fold]
-    if len(values) < 2:
+    if math.isclose(min(values), max(values), rel_tol=1e-6):
         return Estimate(values[0], math.nan)
     share = 1 / len(values) + (1 / (folds - 1) if folds > 1 else 0)
     margin = stdtrit(len(values) - 1, 0.975) * math.sqrt(share * statistics.variance(values))

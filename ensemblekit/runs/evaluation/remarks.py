@@ -37,7 +37,7 @@ def remark_on_gain(found: Figures) -> str:
         f"{amount(own['gain'])} ({' to '.join(map(amount, own['interval']))}) over {name}"
         for name, own in others.items()
     ]
-    unit = f"points of {metric.replace('_', ' ')}" if in_points else metric.upper()
+    unit = f"points of {metric.replace('_', ' ')}" if in_points else f"{metric.upper()} saved"
     text = f"The ensemble's gain on the test rows, in {unit} with its 95% interval, is {' and '.join(parts)}."
     if any(own["interval"][1] < 0 for own in others.values()):
         return Caution(f"One member would do better than the ensemble. {text}")

@@ -29,7 +29,19 @@ _SHOWN = {
     "disagreement": ("disagreement", "share"),
     "oracle_accuracy": ("some member right", "share"),
 }
-_COLUMNS = ("accuracy", "accuracy_interval", "label_accuracy", "micro_f1", "auc", "rmse", "mae", "r2", "nll", "ece")
+_COLUMNS = (
+    "accuracy",
+    "accuracy_interval",
+    "label_accuracy",
+    "micro_f1",
+    "auc",
+    "rmse",
+    "rmsle",
+    "mae",
+    "r2",
+    "nll",
+    "ece",
+)
 # Lists with a figure for each class, label or value: their title, and the figure that each item is.
 _BY_COLUMN = {
     "per_class_accuracy": ("Accuracy per class", "accuracy"),
@@ -40,13 +52,13 @@ _BY_COLUMN = {
 
 def results_table(figures: Figures) -> tuple[list[str], list[list[str]], list[list[str]]]:
     """The header, a row for each member, and the ensemble's rows."""
-    keys = [key for key in _COLUMNS if key in figures]
+    keys = [key for key in _COLUMNS if any(own.get(key) is not None for own in (figures, *figures["members"]))]
 
     def row(name: str, own: Figures) -> list[str]:
         return [name, *(show_figure(key, own.get(key)) for key in keys)]
 
     members = [row(f"member {number}: {_role(own)}", own) for number, own in enumerate(figures["members"])]
-    totals = [row(f"plain {figures['plain']['aggregator']}", figures["plain"])] if "plain" in figures else []
+    totals = [row(f"ensemble by {figures['plain']['aggregator']}", figures["plain"])] if "plain" in figures else []
     return ["", *(_SHOWN[key][0] for key in keys)], members, [*totals, row("ensemble", figures)]
 
 

@@ -59,7 +59,7 @@ def test_the_kernel_is_offered_only_where_it_serves(needs):
 
 def test_endc_trains_them_in_the_kernel_under_an_optimizer_that_is_not_elementwise():
     model = ensemblekit.fit("shared_chains", IMAGES, LABELS, method=JOINT, epochs=2, observer=(ways := Ways()))
-    assert ways.seen == ["fused chain kernel on cpu"] * 2
+    assert ways.seen == ["chains together with fast convolutions on cpu"] * 2
     assert (len(model.models), model.coding.members) == (1, 10)
     assert model.metrics["validation"]["accuracy"] > 0.9
 

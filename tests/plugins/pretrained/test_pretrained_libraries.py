@@ -75,7 +75,7 @@ def test_a_recipe_cannot_point_timm_at_a_hub_or_folder():
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(UsageError, match=r'pip install "\.\[timm\]"'):
+    with pytest.raises(UsageError, match=r'-m pip install "ensemblekit\[timm\]"'):
         load_recipe(tables(learner=LEARNERS["timm"]), CATALOG)
 
 

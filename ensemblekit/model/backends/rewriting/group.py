@@ -18,7 +18,7 @@ from ensemblekit.model.backends.tracing import Unsupported, check_alike, check_t
 class RewrittenGroup(LoopGroup):
     """Takes members that are alike. Raises Unsupported unless it gives the plain loop's outputs on a trial batch."""
 
-    description = "convolution kernels"
+    description = "members one by one with fast convolutions"
 
     def __init__(self, members: Sequence[nn.Module], needs: Needs) -> None:
         super().__init__(members)

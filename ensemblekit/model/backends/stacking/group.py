@@ -24,7 +24,7 @@ _FEWEST_ROWS = 32
 class StackedGroup(MemberGroup):
     """Takes members that are alike. Raises Unsupported unless it gives the plain loop's outputs on a trial batch."""
 
-    description = "stacked members"
+    description = "members together"
 
     def __init__(self, members: Sequence[nn.Module], needs: Needs, *, kernel: bool = False) -> None:
         """kernel: use the narrow kernel, if it serves their convolutions."""
@@ -46,7 +46,7 @@ class StackedGroup(MemberGroup):
             for graph in graphs.values():
                 fused |= fuse_start(graph, self, needs.taps)
         if fused:
-            self.description = "stacked members in the narrow kernel"
+            self.description = "members together with fast convolutions"
         self.replayable = not any(draws(node, self) for graph in graphs.values() for node in graph.nodes)
         self._programs = {mode: self._compile(graph, fused) for mode, graph in graphs.items()}
         self._rows_at_once = {mode: self._rows_that_fit_the_cache(mode) for mode in modes}
