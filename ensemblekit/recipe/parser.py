@@ -115,11 +115,12 @@ class Parser:
             hint, value = alternatives(declared)[0], table.get(name, {})
             hint = get_args(hint)[0] if get_origin(hint) is tuple else hint
             inner = {"name": value} if isinstance(value, str) else value
-            if not (isinstance(inner, Mapping) and attrs.has(hint)):
+            if not isinstance(inner, Mapping):
                 continue
-            classes = [hint]
             if is_component(hint):
                 classes = [own for called, _, own in self._catalog.of(hint).claims() if called == inner.get("name")]
+            else:
+                classes = [hint] if attrs.has(hint) else []
             yield from ((name, *key) for own in classes for key in self._keys_within(own, inner))
 
 
