@@ -11,7 +11,7 @@ class RotatedAdam(Optimizer):
 
     Each row of a weight tensor has a whole covariance matrix. In `shared_chains`, a row is all of one chain's weights.
 
-    every: the steps from one eigenbasis to the next. Until the first, it is plain AdamW.
+    every: the steps from one eigenbasis to the next. Each is found on the CPU. Until the first, it is plain AdamW.
     """
 
     name = "rotated_adam"

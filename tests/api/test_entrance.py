@@ -47,11 +47,11 @@ def test_arrays_a_file_and_a_recipe_train_one_model(tmp_path):
     train = {"epochs": 6, "batch_size": 32, "optimizer": {"lr": 0.03}, "test": 0}
     recipe = {"data": "fashion_mnist_mini", "learner": MLP, "method": "custom", "train": train}
     (file := tmp_path / "mine.toml").write_text(tomli_w.dumps(recipe))
-    options = {"epochs": 6, "lr": 0.03, "members": 2, "options": {"device": "cpu"}}
+    options = {"epochs": 6, "batch_size": 32, "lr": 0.03, "members": 2, "options": {"device": "cpu"}}
     first, *others = [
-        quick_fit(MLP, X, Y),
-        quick_fit(MLP, path),
-        quick_fit(MLP, sparse.csr_matrix(X), Y),
+        quick_fit(MLP, X, Y, members=2),
+        quick_fit(MLP, path, members=2),
+        quick_fit(MLP, sparse.csr_matrix(X), Y, members=2),
         ensemblekit.fit(file, X, Y, device="cpu"),
         ensemblekit.run(recipe, data=path, out=tmp_path / "a", device="cpu").ensemble,
         ensemblekit.run(recipe, data=(X, Y), out=tmp_path / "b", device="cpu").ensemble,
@@ -351,7 +351,7 @@ def test_the_estimators_pass_scikit_learns_checks(estimator):
 
 @pytest.mark.parametrize("state", [None, np.int64(3), np.random.RandomState(0), np.random.default_rng(0)], ids=type)
 def test_the_estimators_take_any_random_state_and_the_rows_weights(state):
-    classifier = ensemblekit.EnsembleClassifier(MLP, members=2, epochs=6, lr=0.03, random_state=state)
+    classifier = ensemblekit.EnsembleClassifier(MLP, members=2, epochs=6, batch_size=32, lr=0.03, random_state=state)
     trusted = np.arange(400) % 5 < 2
     assert classifier.fit(X, np.where(trusted, Y, 0), sample_weight=trusted).score(X_NEW, Y_NEW) > 0.85
 

@@ -44,7 +44,7 @@ SHARED = Net()
 )
 def test_every_form_of_learner_gives_members_that_start_apart(learner, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    ensemble = fit(learner, X, Y.astype(np.int32))
+    ensemble = fit(learner, X, Y.astype(np.int32), members=2)
     assert accuracy(ensemble) > 0.95
     first, second = (next(member.parameters()) for member in ensemble.members)
     assert first.shape != second.shape or not torch.allclose(first, second, atol=0.01)
@@ -56,7 +56,7 @@ def test_a_trained_module_keeps_its_weights_and_gets_a_new_classifier():
     module = fit(Net, X, Y).members[0]
     before = weights(module)
     frozen = {"optimizer": {"lr": 1e-12}, "epochs": 1}
-    first, second = fit(module, X, Y % 2, **frozen).members
+    first, second = fit(module, X, Y % 2, members=2, **frozen).members
     assert same(weights(module), before)
     torch.testing.assert_close([first[0].weight, second[0].weight], [module[0].weight] * 2)
     assert first[3].weight.shape == (2, 8)

@@ -18,7 +18,7 @@ from helpers import network, quick_fit, same, vectors, weights
 
 X, Y = vectors(400)
 X_NEW, Y_NEW = vectors(200, seed=1)
-UNMOVED = {"epochs": 1, "optimizer": {"lr": 1e-9}}
+UNMOVED = {"members": 2, "epochs": 1, "optimizer": {"lr": 1e-9}}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
 
@@ -171,7 +171,7 @@ def test_where_it_cannot_be_told_the_caller_is_asked(make):
             == torch.allclose(first[0].weight, second[0].weight)
             == pretrained
         )
-    (alone,) = quick_fit(module, X, Y, members=1, **UNMOVED).members
+    (alone,) = quick_fit(module, X, Y, **UNMOVED | {"members": 1}).members
     torch.testing.assert_close(alone.state_dict(), module.state_dict())
 
 

@@ -302,7 +302,7 @@ def test_mistaken_arguments_write_nothing(cli, finished_run, arguments, message)
 def test_what_c_cannot_compute_is_named(function, cause):
     ensemble = untrained(network, X, Y)
     ensemble.models[1] = nn.Sequential(ensemble.models[1], Apply(function))
-    with pytest.raises(UsageError, match=rf"models\.1\.1 \(Apply\) uses {cause}"):
+    with pytest.raises(UsageError, match=rf"models\.1\.1 \(Apply\) of the learner module uses {cause}"):
         export(ensemble)
     assert not list(Path().iterdir())
 

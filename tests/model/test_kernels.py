@@ -244,7 +244,7 @@ def test_a_run_is_the_same_with_kernels_or_without(method, monkeypatch):
         job = make_job(tables(method, {"name": "vgg16", "width": 4}, settings), observer=observer)
         train_job(job)
         states.append(job.ensemble.state_dict())
-    assert (groups[0], groups[-1]) == ("convolution kernels on cpu", "members one by one on cpu")
+    assert (groups[0], groups[-1]) == ("members one by one with fast convolutions on cpu", "members one by one on cpu")
     torch.testing.assert_close(*states, atol=5e-3, rtol=5e-3)
 
 

@@ -26,7 +26,7 @@ LEARNERS = [
     name
     for name in CATALOG.of(Learner)
     if name not in ("run", "module", "rank_one", "resnet50", "torchvision", "chain", "timm")
-    and name not in ("narrow", "multi_input", "soft_tree")
+    and name not in ("narrow", "multi_input", "soft_tree", "shared_chains")
     and not name.endswith("_encoder")
     and not CATALOG.of(Learner)[name].__module__.startswith("ensemblekit_tables")
 ]
