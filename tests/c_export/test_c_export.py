@@ -110,6 +110,14 @@ def test_chains_answer_alike_when_optimised(chains):
     np.testing.assert_allclose(scores, wanted, atol=1e-5)
 
 
+def test_whole_vectors_stay_inside_the_arrays(chains):
+    export(chains)
+    call = "int main(void) { static unsigned char pixels[MODEL_INPUT_SIZE]; return model_predict(pixels, 0) < 0; }"
+    Path("main.c").write_text(f'#include "model.h"\n{call}\n')
+    subprocess.run(["cc", "-fsanitize=address", "main.c", "model.c", "-o", "checked"], check=True)
+    assert subprocess.run(["./checked"], env={"ASAN_OPTIONS": "detect_leaks=0"}).returncode == 0
+
+
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs gcc-arm-none-eabi")
 @pytest.mark.parametrize(("int8", "most_flash"), [(False, 10_000), (True, 6_000)])
 def test_chains_fit_a_cortex_m4_and_need_no_library(chains, int8, most_flash):

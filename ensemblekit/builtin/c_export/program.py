@@ -8,6 +8,9 @@ import attrs
 import torch
 from torch import Tensor
 
+# The floats in a vector of 256 bits.
+VECTOR = 8
+
 Reduction = Literal["sum", "max", "min"]
 
 
@@ -160,9 +163,15 @@ class Window(Step):
         return self.weight is None and halves and whole_windows and after_convolution
 
     @property
+    def vector_width(self) -> int:
+        """An output row's width, rounded up to whole vectors."""
+        return -(-self.out.shape[3] // VECTOR) * VECTOR
+
+    @property
     def line_buffer_size(self) -> int:
-        """It keeps only the input rows that one window covers."""
-        return 0 if self.pools_at_once else self.span[0] * self.input_shape[1] * self.padded_width
+        """It keeps only the input rows that one window covers, and room for the last vector to read past them."""
+        beyond = (self.vector_width - self.out.shape[3]) * self.stride[1]
+        return 0 if self.pools_at_once else self.span[0] * self.input_shape[1] * self.padded_width + beyond
 
     def chain(self) -> list["Window"]:
         """The windows that feed it, and then itself."""

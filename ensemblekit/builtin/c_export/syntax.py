@@ -38,7 +38,7 @@ def block(head: str, body: Iterable[str]) -> list[str]:
     return [f"{head} {{".lstrip(), *(f"    {line}" for line in body), "}"]
 
 
-def counted(variables: Sequence[tuple[str, int]], body: list[str]) -> list[str]:
+def counted(variables: Sequence[tuple[str, int | str]], body: list[str]) -> list[str]:
     """Nested loops, each variable from 0 up to its count."""
     for name, count in reversed(variables):
         body = block(f"for (int {name} = 0; {name} < {count}; {name}++)", body)

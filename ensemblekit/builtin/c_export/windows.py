@@ -8,14 +8,21 @@ layers is ever stored, and the innermost loop runs along a row without a test, w
 from collections.abc import Callable, Iterable
 
 from ensemblekit.builtin.c_export.loops import NEUTRAL
-from ensemblekit.builtin.c_export.program import Loop, Step, Window
+from ensemblekit.builtin.c_export.program import VECTOR, Loop, Step, Window
 from ensemblekit.builtin.c_export.scope import Scope
 from ensemblekit.builtin.c_export.syntax import block, counted, index
 
-ROW_LOOP = """\
+ROW_LOOP = f"""\
+/* With vectors it is faster to go on past a row's end, and leave those sums unread. */
+#if defined(__SSE2__) || defined(__aarch64__)
+#define WHOLE_VECTORS(width) ((width + {VECTOR - 1}) / {VECTOR} * {VECTOR})
+#else
+#define WHOLE_VECTORS(width) (width)
+#endif
+
 /* At -O3, GCC would unroll a short loop into scalar code before it tries vectors. */
-#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__)
-#define ROW_LOOP _Pragma("GCC unroll 1")
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__) && !defined(__OPTIMIZE_SIZE__)
+#define ROW_LOOP _Pragma("GCC unroll 4")
 #else
 #define ROW_LOOP
 #endif"""
@@ -31,7 +38,7 @@ def sums_size(steps: Iterable[Step]) -> int:
 
     As a local array it crashes: with -O2 -march=znver3, GCC 12 misaligns it and then stores aligned vectors in it.
     """
-    return max((own.out.shape[3] for step in steps if isinstance(step, Window) for own in step.chain()), default=0)
+    return max((own.vector_width for step in steps if isinstance(step, Window) for own in step.chain()), default=0)
 
 
 def window_statements(last: Window, scope: Scope, define: Define) -> list[str]:
@@ -91,12 +98,14 @@ def _compute(window: Window, pool: Window | None, scope: Scope, target: str) -> 
     for row in range(window.kernel[0]):
         line = index(row * window.dilation[0], [("y", window.stride[0])])
         taps.append(f"const float *const r{row} = lines + ({line}) % {window.span[0]} * {line_size} + {plane};")
-    taps += _along_row(width, _reduce(window, scope, "sums[x] +=" if fan_in > 1 else "sums[x] ="))
+    whole = f"WHOLE_VECTORS({width})"
+    taps += _along_row(whole, _reduce(window, scope, "sums[x] +=" if fan_in > 1 else "sums[x] ="))
     if fan_in > 1:
-        taps = counted([("x", width)], ["sums[x] = 0;"]) + counted([("i", fan_in)], taps)
+        taps = counted([("x", whole)], ["sums[x] = 0;"]) + counted([("i", fan_in)], taps)
     finish = ["float v = sums[x];", *scope.maps(window, "ncyx"), f"{'sums[x]' if pool else target} = v;"]
     pooling = _pool_row(pool, scope, target) if pool else []
-    return counted([("c", channels)], taps + _along_row(width, finish) + pooling)
+    only_sums = pool and not any(view.strides[3] for own in window.maps for view in own.operands)
+    return counted([("c", channels)], taps + _along_row(whole if only_sums else width, finish) + pooling)
 
 
 def _pool_row(pool: Window, scope: Scope, target: str) -> list[str]:
@@ -108,7 +117,7 @@ def _pool_row(pool: Window, scope: Scope, target: str) -> list[str]:
     return upper + block("else", _along_row(width, lower))
 
 
-def _along_row(width: int, body: list[str]) -> list[str]:
+def _along_row(width: int | str, body: list[str]) -> list[str]:
     return ["ROW_LOOP", *counted([("x", width)], body)]
 
 
