@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -6,6 +7,7 @@ from click.testing import CliRunner
 
 import ensemblekit
 from ensemblekit.cli.main import main
+from ensemblekit.cli.memory import keep_freed_memory
 from helpers import picture_arrays, tables
 
 
@@ -20,6 +22,17 @@ def pytest_configure(config):
     """Tests expect the CPU's rounding. Those in test_gpu.py get the GPU if they are run alone."""
     if not all("test_gpu.py" in argument for argument in config.args):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collection_finish():
+    """The collector would go through all the libraries' objects again and again."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+    keep_freed_memory()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 @pytest.fixture

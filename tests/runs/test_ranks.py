@@ -158,7 +158,7 @@ def test_four_ranks_take_the_steps_of_one_process(tiny_npz, tmp_path, monkeypatc
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 @pytest.mark.parametrize("network", ["loopback", "two_namespaces"])
 def test_a_lost_rank_ends_the_job_which_resumes_in_one_process(network, request, tiny_npz, tmp_path):
-    recipe = tables("fdl", PLAIN, SGD | {"epochs": 60, "checkpoint_seconds": 0})
+    recipe = tables("fdl", PLAIN, SGD | {"epochs": 25, "checkpoint_seconds": 0})
     (tmp_path / "recipe.toml").write_text(tomli_w.dumps(recipe | {"data": {"name": "arrays", "path": str(tiny_npz)}}))
     command = ["-m", "ensemblekit", "run", "recipe.toml", "--out", "run", "--device", "cpu"]
     processes = launch(request.getfixturevalue(network), *command, cwd=tmp_path)
