@@ -7,7 +7,7 @@ run: .venv/.installed
 	$(BIN)/ensemblekit run recipes/fdl_resnet18.toml
 
 test: .venv/.installed-dev
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -78,6 +78,7 @@ def fresh_copies(network, count):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.usefixtures("two_threads")
 def test_the_narrow_kernel_gives_the_loops_results_on_random_networks(seed):
     draw = random.Random(seed)
     torch.manual_seed(seed)
@@ -144,6 +145,7 @@ class Residual(nn.Module):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.usefixtures("two_threads")
 def test_rewritten_members_give_the_loops_results_on_random_networks(seed):
     draw = random.Random(seed)
     torch.manual_seed(seed)

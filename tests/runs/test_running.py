@@ -39,6 +39,7 @@ def test_the_resolved_recipe_repeats_the_run(finished_run, tmp_path):
     assert [record["stage"] for record in history] == ["pretrain", "fdl"]
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_the_library_is_silent_and_leaves_the_process_alone(tiny_npz, tmp_path, capfd):
     def process():
         generators = (torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate())

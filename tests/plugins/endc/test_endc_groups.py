@@ -89,6 +89,7 @@ def test_the_kernel_gives_the_same_bits_on_any_number_of_threads():
     torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=0, atol=0)
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_the_kernel_leaves_the_process_as_it_was():
     before = dict(os.environ), torch.get_num_threads()
     group = KernelGroup(make_chains((1, 8, 8)))
