@@ -38,7 +38,7 @@ def pytest_unconfigure():
 
 @pytest.fixture
 def two_threads():
-    """`make test` gives each of its processes one."""
+    """`make test` gives each of its processes one. Afterwards the number is put back, whatever the test set."""
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     yield

@@ -90,12 +90,13 @@ class Parser:
     def _read_options(self, cls: type, table: Mapping[str, Any], key: Key) -> Any:
         hints = option_types(cls)
         before = len(self.mistakes)
+        within = list(self._keys_within(cls, table)) if table.keys() - hints.keys() else []
         options = {}
         for name, value in table.items():
             if name in hints:
                 options[name] = self._read(hints[name], value, (*key, name))
             else:
-                meant = [".".join((*key, *inner)) for inner in self._keys_within(cls, table) if inner[-1] == name]
+                meant = [".".join((*key, *inner)) for inner in within if inner[-1] == name]
                 advice = f"Did you mean {' or '.join(meant)}?" if meant else suggest(name, hints)
                 self._note((*key, name), f"unknown key, set to {show_value(value)}. {advice}")
         for field in attrs.fields(cls):

@@ -12,7 +12,7 @@ from ensemblekit_tables.categories import count_categories
 from ensemblekit_tables.dates import DateReadings, find_dates, find_day_first, read_dates
 from ensemblekit_tables.dialect import Dialect, Mark
 from ensemblekit_tables.missing import filled_text
-from ensemblekit_tables.numbers import NumberColumn, as_numbers, find_decimal_mark, read_numbers
+from ensemblekit_tables.numbers import NumberColumn, as_numbers, find_decimal_mark, read_numeric_feature
 from ensemblekit_tables.table import Table, distinct, is_text
 from ensemblekit_tables.threads import for_each
 from ensemblekit_tables.words import split_words
@@ -83,9 +83,8 @@ def find_kinds(
             _sort_text(name, column, kinds)
 
     kinds.mark = dialect.decimal or find_decimal_mark(table, {**numbers, **witnesses})
-    remedy = "Mend it, or add the column to data.categorical."
     kinds.numbers = for_each(
-        lambda name: read_numbers(table, name, kinds.mark, numbers[name], remedy), numbers, len(table)
+        lambda name: read_numeric_feature(table, name, kinds.mark, numbers[name]), numbers, len(table)
     )
     _read_dates(table, dates, dialect.day_first, kinds)
     _leave_out_row_numbers(kinds, stated)

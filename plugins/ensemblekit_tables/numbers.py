@@ -92,6 +92,11 @@ def find_decimal_mark(table: Table, columns: dict[str, NumberColumn]) -> Mark:
     return "."
 
 
+def read_numeric_feature(table: Table, name: str, mark: Mark, column: NumberColumn) -> np.ndarray:
+    """While it is decided what a column is, so that the user may still call it a category."""
+    return read_numbers(table, name, mark, column, "Mend it, or add the column to data.categorical.")
+
+
 def read_numbers(
     table: Table, name: str, mark: Mark | None, column: NumberColumn | None = None, remedy: str = "Mend it."
 ) -> np.ndarray:

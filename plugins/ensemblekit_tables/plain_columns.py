@@ -13,7 +13,7 @@ from torch import Tensor
 from ensemblekit import Rows, tensors_of
 from ensemblekit_tables.categories import Categories
 from ensemblekit_tables.dialect import Dialect, Mark
-from ensemblekit_tables.numbers import as_numbers, find_decimal_mark, read_numbers
+from ensemblekit_tables.numbers import as_numbers, find_decimal_mark, read_numbers, read_numeric_feature
 from ensemblekit_tables.preprocessing import TablePreprocessing
 from ensemblekit_tables.table import Table, as_text
 
@@ -67,7 +67,7 @@ class PlainColumns(TablePreprocessing):
         numeric, categories, notes = {}, {}, []
         for name in features:
             if name in numbers:
-                values = read_numbers(table, name, mark, numbers[name])
+                values = read_numeric_feature(table, name, mark, numbers[name])
                 origin = float(np.nanmedian(values))
                 numeric[name] = (origin, float(np.nanmax(np.abs(values - origin))) or 1.0)
                 continue

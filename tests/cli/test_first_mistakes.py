@@ -30,3 +30,10 @@ def test_the_message_says_what_to_type(cli, settings, told):
     result = cli("check", "table", "--data", "sales.csv", *(word for own in settings for word in ("--set", own)))
     assert result.exit_code == 2
     assert told in result.stderr
+
+
+@pytest.mark.parametrize("encoder", ["robust", "plain"])
+def test_a_word_among_numbers_may_be_a_category(cli, encoder):
+    Path("sales.csv").write_text(Path("sales.csv").read_text() + "plenty,a,no\n")
+    result = cli("check", "table", "--data", "sales.csv", "--set", TARGET, "--set", f"data.encoder={encoder}")
+    assert "line 82 has 'plenty'. Mend it, or add the column to data.categorical." in result.stderr

@@ -75,17 +75,15 @@ def test_stacked_chains_may_be_flat_wide_and_have_many_outputs(shape, own_rows):
     assert_matches_autograd(StackedGroup(chains), torch.randn(3 if own_rows else 1, 9, *shape))
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_the_kernel_gives_the_same_bits_on_any_number_of_threads():
     torch.manual_seed(0)
-    group, threads = KernelGroup(make_chains((1, 28, 28), count=5)), torch.get_num_threads()
+    group = KernelGroup(make_chains((1, 28, 28), count=5))
     inputs, upstream = torch.randn(1, 70, 1, 28, 28), torch.randn(5, 70, 1)
     results = []
-    try:
-        for count in (1, 2, 3):
-            torch.set_num_threads(count)
-            results.append(outputs_and_gradients(group, inputs, upstream))
-    finally:
-        torch.set_num_threads(threads)
+    for count in (1, 2, 3):
+        torch.set_num_threads(count)
+        results.append(outputs_and_gradients(group, inputs, upstream))
     torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=0, atol=0)
 
 
