@@ -59,7 +59,7 @@ def fit(
         recipe; or a trained ensemble or its folder, to train further.
     x, y: arrays, with a tuple or a dict of them for several inputs; a data frame; image files; or as x alone a
         Dataset, a DataLoader, a file or a folder. For a table, y may name its column. Your modules get x as it is.
-    method: by default the recipe's, or else independent members: five, unless a decomposition decides that.
+    method: by default the recipe's, or else independent members: five, unless a list or a decomposition decides that.
     task: "classification", "multilabel", "regression" or "variance"; by default what y suggests.
     pretrained: whether a module's weights are to be kept under new last layers, or all drawn anew.
     sample_weight, validation_weight: how much each row of x, and of validation_data, counts.
@@ -79,8 +79,9 @@ def fit(
         learners = [_learner(item, place, pretrained, catalog) for place, item in enumerate(listed)]
         recipe = {"data": InMemory(), "learner": learners, "method": "custom"}
         as_given = any(isinstance(item, OwnModule | EarlierRun) for item in learners)
-        if members is None and not (method or decomposition or isinstance(learners[0], EarlierRun)):
-            members = max(_MEMBERS, len(learners))
+        counted = method or decomposition or isinstance(learner, list | tuple) or isinstance(learners[0], EarlierRun)
+        if members is None and not counted:
+            members = _MEMBERS
         if isinstance(learners[0], EarlierRun) and learners[0].loaded and not task:
             given = evolve(given, task=learners[0].loaded.coding.task.kind)
 

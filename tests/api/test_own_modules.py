@@ -200,7 +200,8 @@ def test_weights_that_the_caller_set_or_froze_are_kept_and_the_others_drawn():
 
 def test_trained_members_given_as_a_list_keep_all_their_weights():
     first = quick_fit(network, X, Y, members=2)
-    torch.testing.assert_close(weights(quick_fit(list(first.members), X, Y, **UNMOVED).models), weights(first.models))
+    again = quick_fit(list(first.members), X, Y, **UNMOVED | {"members": None})
+    torch.testing.assert_close(weights(again.models), weights(first.models))
 
 
 class Scaled(nn.Module):
